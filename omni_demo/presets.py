@@ -22,9 +22,8 @@ from pydantic import (
 )
 
 from omni_demo.conversation import Settings
-from omni_demo.engines.protocol import Skill
 from omni_demo.errors import InputError
-from omni_demo.profiles.common import CommonProfile
+from omni_demo.profiles.schema import CommonProfile, Skill
 from omni_demo.yaml_files import Section, cause, read_mapping
 
 _PACKAGE = Path(__file__).resolve().parent

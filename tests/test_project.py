@@ -12,7 +12,7 @@ from packaging.utils import canonicalize_name
 
 from omni_demo.library import Model
 from omni_demo.profiles import load_profile
-from omni_demo.profiles.common import CommonProfile
+from omni_demo.profiles.schema import CommonProfile
 
 ROOT = Path(__file__).parents[1]
 PACKAGE = ROOT / "omni_demo"

@@ -9,7 +9,7 @@ from dataclasses import replace
 from omni_demo.conversation import Conversation, Part, Settings, Turn
 from omni_demo.errors import BusyError, InputError
 from omni_demo.media import Clip, Limits, Media, Sound
-from omni_demo.profiles.common import CommonProfile
+from omni_demo.profiles.schema import CommonProfile
 
 
 def check_size(text: str, files: int, limits: Limits) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from omni_demo.engines.gpu import Gpu, find_gpu
 from omni_demo.engines.memory import GB, obstacle
 from omni_demo.profiles import BUILT_IN, Profile, load_profile
-from omni_demo.profiles.hosted import HostedProfile
+from omni_demo.profiles.schema import HostedProfile
 
 # Best first. Granite is never picked, as it cannot see.
 PREFERRED = ("qwen2.5-omni-7b", "qwen2.5-omni-7b-fp8", "qwen2.5-omni-7b-awq", "qwen2.5-omni-3b")

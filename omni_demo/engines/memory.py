@@ -8,7 +8,7 @@ from typing import Any
 from omni_demo.engines.gpu import Gpu, find_gpu
 from omni_demo.engines.protocol import Plan
 from omni_demo.errors import EngineError
-from omni_demo.profiles.hosted import HostedProfile
+from omni_demo.profiles.schema import HostedProfile
 
 GB = 10**9
 VALUE_BYTES = {"bfloat16": 2, "float32": 4}

@@ -2,11 +2,10 @@
 
 from collections.abc import AsyncGenerator, Callable
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Protocol
 
 from omni_demo.conversation import Conversation, Event, Settings
-
-Skill = Literal["pictures", "video", "speech", "sounds", "translation", "reasoning"]
+from omni_demo.profiles.schema import Skill
 
 # Told what is being loaded, and the share of it that is done (None where that is unknown).
 Progress = Callable[[str, float | None], None]

@@ -17,7 +17,7 @@ from omni_demo.measure.cascade_baseline import Baseline
 from omni_demo.measure.rows import Row
 from omni_demo.media import SAMPLE_RATE, Picture, Reader, Sound
 from omni_demo.presets import ASSETS
-from omni_demo.profiles.cascade import CascadeProfile
+from omni_demo.profiles.schema import CascadeProfile
 
 REPLY_TOKENS = 60
 TYPING_S = 10

@@ -20,7 +20,7 @@ from omni_demo.engines.download import fetch
 from omni_demo.engines.small_models.checkpoints import CHECKPOINT_FILES
 from omni_demo.engines.speaking.speaker import fetch_voices
 from omni_demo.media import SAMPLE_RATE, Clip, Picture, Sound
-from omni_demo.profiles.cascade import CascadeProfile
+from omni_demo.profiles.schema import CascadeProfile
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ from omni_demo.engines.stopwatch import Stopwatch
 from omni_demo.measure.cascade import ASSETS
 from omni_demo.media import Media, Picture, Reader, Sound
 from omni_demo.profiles import load_profile
-from omni_demo.profiles.cascade import CascadeProfile
+from omni_demo.profiles.schema import CascadeProfile
 
 CANCELS = 24
 TARGET_S = 1

@@ -25,7 +25,7 @@ from omni_demo.engines.listening.hearing import sounds
 from omni_demo.engines.listening.listener import Transcript
 from omni_demo.engines.protocol import no_progress
 from omni_demo.media import Samples, Sound
-from omni_demo.profiles.granite import GraniteProfile
+from omni_demo.profiles.schema import GraniteProfile
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from omni_demo.errors import InputError
-from omni_demo.profiles.cascade import CascadeProfile
-from omni_demo.profiles.granite import GraniteProfile
-from omni_demo.profiles.omni import OmniProfile
-from omni_demo.profiles.remote import RemoteProfile
+from omni_demo.profiles.schema import CascadeProfile, GraniteProfile, OmniProfile, RemoteProfile
 from omni_demo.yaml_files import describe, read_mapping
 
 Profile = CascadeProfile | OmniProfile | GraniteProfile | RemoteProfile

@@ -12,7 +12,7 @@ from omni_demo.engines.relay import Emit, relay
 from omni_demo.engines.small_models.worker import Worker
 from omni_demo.engines.stopwatch import Stopwatch
 from omni_demo.errors import EngineError
-from omni_demo.profiles.cascade import CascadeProfile
+from omni_demo.profiles.schema import CascadeProfile
 
 
 class CascadeEngine:

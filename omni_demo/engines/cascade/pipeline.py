@@ -24,7 +24,7 @@ from omni_demo.engines.speaking.narrator import Narrator
 from omni_demo.engines.speaking.speaker import Voice, load_voices
 from omni_demo.engines.stopwatch import Stopwatch
 from omni_demo.media import Sound
-from omni_demo.profiles.cascade import CascadeProfile
+from omni_demo.profiles.schema import CascadeProfile
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,7 @@ from omni_demo.engines.speaking.speaker import load_voices
 from omni_demo.engines.stopwatch import Stopwatch
 from omni_demo.errors import EngineError, InputError
 from omni_demo.media import SAMPLE_RATE, Clip
-from omni_demo.profiles.granite import GraniteProfile
+from omni_demo.profiles.schema import GraniteProfile
 
 T = TypeVar("T")
 

@@ -7,7 +7,7 @@ import torch
 from transformers import GraniteSpeechConfig, GraniteSpeechForConditionalGeneration
 
 from omni_demo.engines.memory import GB, VALUE_BYTES, Parts, kv_bytes_per_token
-from omni_demo.profiles.granite import GraniteProfile
+from omni_demo.profiles.schema import GraniteProfile
 
 GRAPH_BYTES = GB // 2  # each batch size is captured twice: with the adapter, and without
 # In a mixed batch, vLLM's plain-torch path gives a request with no adapter the last slot's.

@@ -23,7 +23,7 @@ from omni_demo.engines.granite.wording import messages, only_sound
 from omni_demo.engines.listening.hearing import NOTHING_ASKED, hear, sounds
 from omni_demo.engines.stopwatch import Stopwatch
 from omni_demo.media.wording import duration
-from omni_demo.profiles.granite import GraniteProfile
+from omni_demo.profiles.schema import GraniteProfile
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ from omni_demo.engines.granite.prompt import Prompt
 from omni_demo.engines.hosting.host import Host
 from omni_demo.engines.hosting.weights import Weights, load_all
 from omni_demo.engines.protocol import Plan
-from omni_demo.profiles.granite import GraniteProfile
+from omni_demo.profiles.schema import GraniteProfile
 
 PLAIN_TORCH_ADAPTERS = "vllm.lora.punica_wrapper.punica_cpu.PunicaWrapperCPU"
 

@@ -22,7 +22,7 @@ from omni_demo.engines.hosting.scheduler import GatedScheduler, Work
 from omni_demo.engines.memory import kv_bytes_per_token
 from omni_demo.engines.protocol import Plan
 from omni_demo.errors import InputError
-from omni_demo.profiles.hosted import HostedProfile, Stage
+from omni_demo.profiles.schema import HostedProfile, Stage
 
 BLOCK_TOKENS = 32
 

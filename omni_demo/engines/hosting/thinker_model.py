@@ -27,7 +27,7 @@ from omni_demo.engines.hosting.slots import current_slots, slot_buffer
 from omni_demo.engines.hosting.weights import Weights, load_all
 from omni_demo.engines.omni.prompt import Piece, Prompt
 from omni_demo.errors import InputError
-from omni_demo.profiles.omni import OmniProfile
+from omni_demo.profiles.schema import OmniProfile
 
 MODALITY = "video"  # to vLLM every piece is one kind of thing, with or without pictures or sound
 PICTURE_SHAPES = 16

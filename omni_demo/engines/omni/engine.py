@@ -22,7 +22,7 @@ from omni_demo.engines.protocol import Abilities, Progress
 from omni_demo.engines.speaking.language import Language
 from omni_demo.engines.stopwatch import Stopwatch
 from omni_demo.media import SAMPLE_RATE, Clip, Sound
-from omni_demo.profiles.omni import OmniProfile
+from omni_demo.profiles.schema import OmniProfile
 
 
 class OmniEngine:

@@ -13,7 +13,7 @@ from transformers.models.qwen2_vl.image_processing_qwen2_vl import smart_resize
 from omni_demo.engines.omni.layout import MERGE, POSITIONS_PER_SECOND, Shape
 from omni_demo.media import SAMPLE_RATE, Clip, Media, Picture, Pixels, Samples, Sound
 from omni_demo.media.pauses import split_at_pauses
-from omni_demo.profiles.omni import OmniProfile
+from omni_demo.profiles.schema import OmniProfile
 
 MAX_ITEM_SECONDS = 300  # the longest sound that the model was trained on
 SILENT_SHARE = 1 / 4  # of the context: time uses up positions even where no sound uses up tokens

@@ -12,7 +12,7 @@ from omni_demo.engines.omni.code2wav.stream import SHAPES
 from omni_demo.engines.omni.code2wav.units import BLOCK_FRAMES
 from omni_demo.engines.omni.items import TOKEN_PIXELS
 from omni_demo.engines.omni.layout import MERGE
-from omni_demo.profiles.omni import OmniProfile
+from omni_demo.profiles.schema import OmniProfile
 
 STAGE_GRAPH_BYTES = GB // 4  # one vLLM engine's
 CODE2WAV_GRAPH_BYTES = GB // 25  # one solve, of some ten thousand kernels

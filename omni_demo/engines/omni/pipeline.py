@@ -24,7 +24,7 @@ from omni_demo.engines.omni.thinker import Thinker
 from omni_demo.engines.omni.voicer import Voicer
 from omni_demo.engines.protocol import Plan, Progress
 from omni_demo.errors import log_without_words
-from omni_demo.profiles.omni import OmniProfile
+from omni_demo.profiles.schema import OmniProfile
 
 SAFE_LEAD_S = 1.0  # a talker this far ahead of its listener can wait out a prefill step
 MAX_TALKER_STEPS = 3  # to one of the thinker's

@@ -16,7 +16,7 @@ from omni_demo.conversation import Conversation
 from omni_demo.engines.omni.items import Items, split
 from omni_demo.engines.omni.layout import Layout, Markers, cut, lay_out
 from omni_demo.media import Media
-from omni_demo.profiles.omni import OmniProfile
+from omni_demo.profiles.schema import OmniProfile
 
 # The model speaks reliably under this system prompt alone, so a persona goes in the user's turn.
 SYSTEM_PROMPT = (

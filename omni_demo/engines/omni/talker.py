@@ -15,7 +15,7 @@ from omni_demo.engines.omni.checkpoint import Checkpoint
 from omni_demo.engines.omni.job import Job
 from omni_demo.engines.omni.prompt import Prompt
 from omni_demo.engines.protocol import Plan
-from omni_demo.profiles.omni import OmniProfile
+from omni_demo.profiles.schema import OmniProfile
 
 STAND_IN_IDS = 128  # ids from the codec mask up: never sampled, and embedded as zero
 

@@ -17,7 +17,7 @@ from omni_demo.engines.omni.checkpoint import Checkpoint
 from omni_demo.engines.omni.job import Job
 from omni_demo.engines.omni.prompt import Prompter
 from omni_demo.engines.protocol import Plan
-from omni_demo.profiles.omni import OmniProfile
+from omni_demo.profiles.schema import OmniProfile
 
 NO_EMBEDDING = -1
 

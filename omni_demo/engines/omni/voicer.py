@@ -15,7 +15,7 @@ from omni_demo.engines.omni.code2wav.units import BLOCK_CODES
 from omni_demo.engines.omni.job import Job
 from omni_demo.engines.protocol import Plan
 from omni_demo.errors import EngineError
-from omni_demo.profiles.omni import OmniProfile
+from omni_demo.profiles.schema import OmniProfile
 
 
 @dataclass

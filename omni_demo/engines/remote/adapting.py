@@ -6,7 +6,7 @@ from dataclasses import replace
 from omni_demo.conversation import Conversation, Notice, Part
 from omni_demo.engines.fitting import fit
 from omni_demo.media import Clip
-from omni_demo.profiles.remote import RemoteProfile
+from omni_demo.profiles.schema import RemoteProfile
 
 # Only the server can count tokens. These set no limit: they say how much each try leaves out.
 CHARACTERS_PER_FILE = 2000

@@ -22,7 +22,7 @@ from omni_demo.engines.speaking.narration import narrated
 from omni_demo.engines.speaking.speaker import load_voices
 from omni_demo.engines.stopwatch import Stopwatch
 from omni_demo.errors import EngineError, OmniError, TooLongError
-from omni_demo.profiles.remote import RemoteProfile
+from omni_demo.profiles.schema import RemoteProfile
 
 ASSUMED_CONTEXT_TOKENS = 32_768  # only shown, where the server does not say
 

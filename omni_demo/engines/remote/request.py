@@ -10,7 +10,7 @@ from omni_demo.conversation import Conversation, Part, Settings, Turn
 from omni_demo.engines.remote.packing import data_url
 from omni_demo.engines.remote.wire import Model
 from omni_demo.media import Clip, Picture, Sound
-from omni_demo.profiles.remote import RemoteProfile
+from omni_demo.profiles.schema import RemoteProfile
 
 CONTROL_TOKEN = re.compile(r"<(?=\|\w+\|>)")
 

@@ -16,7 +16,7 @@ from pydantic import ValidationError
 
 from omni_demo.engines.remote.wire import Chunk, Failure, Model, Models, Problem
 from omni_demo.errors import BusyError, EngineError, InputError, OmniError, TooLongError
-from omni_demo.profiles.remote import RemoteProfile
+from omni_demo.profiles.schema import RemoteProfile
 
 MAX_EVENT_BYTES = 16_000_000  # four minutes of speech in one piece
 NOT_AN_API = "The model's server does not answer as OpenAI's API does. Check the profile's url."

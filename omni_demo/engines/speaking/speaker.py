@@ -14,7 +14,7 @@ from omni_demo.engines.protocol import Progress
 from omni_demo.engines.small_models.runtime import default_threads, open_session
 from omni_demo.engines.speaking.language import Language
 from omni_demo.errors import InputError
-from omni_demo.profiles.cascade import Voices
+from omni_demo.profiles.schema import Voices
 
 SENTENCE_PAUSE_S = 0.15
 WARM_UP = "One, two, three."

@@ -16,7 +16,7 @@ from omni_demo.measure.check.findings import Finding
 from omni_demo.measure.check.words import words
 from omni_demo.media import SAMPLE_RATE, Sound
 from omni_demo.profiles import OmniProfile, Profile
-from omni_demo.profiles.cascade import Voices
+from omni_demo.profiles.schema import Voices
 
 ROUND_TRIP, FIRST_SOUND, REAL_TIME = "round trip", "first sound", "real-time factor"
 MOST_WORD_ERRORS = 0.2

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 from omni_demo.conversation import Conversation, Settings, Text, Turn
 from omni_demo.engines.loading import load_engine
-from omni_demo.profiles.remote import RemoteProfile
+from omni_demo.profiles.schema import RemoteProfile
 from tests.web.scripted import PROFILE
 
 HELLO = Conversation((Turn.question("Hello?"),))
