@@ -18,7 +18,7 @@ from transformers.video_utils import VideoMetadata
 from omni_demo.conversation import Conversation, Turn
 from omni_demo.engines.download import fetch
 from omni_demo.engines.small_models.checkpoints import CHECKPOINT_FILES
-from omni_demo.engines.speaking.speaker import fetch_voices
+from omni_demo.engines.speech.voices import fetch_voices
 from omni_demo.media import SAMPLE_RATE, Clip, Picture, Sound
 from omni_demo.profiles.schema import CascadeProfile
 

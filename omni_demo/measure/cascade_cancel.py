@@ -16,9 +16,9 @@ import numpy as np
 
 from omni_demo.conversation import Conversation, Settings, Turn
 from omni_demo.engines.cascade.pipeline import Pipeline
-from omni_demo.engines.listening.listener import WINDOW
 from omni_demo.engines.protocol import no_progress
 from omni_demo.engines.small_models.worker import Steps, Worker
+from omni_demo.engines.speech.vad import WINDOW
 from omni_demo.engines.stopwatch import Stopwatch
 from omni_demo.measure.cascade import ASSETS
 from omni_demo.media import Media, Picture, Reader, Sound

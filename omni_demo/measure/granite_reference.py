@@ -21,9 +21,9 @@ from omni_demo.engines.granite.wording import (
     messages,
     only_sound,
 )
-from omni_demo.engines.listening.hearing import sounds
-from omni_demo.engines.listening.listener import Transcript
 from omni_demo.engines.protocol import no_progress
+from omni_demo.engines.speech.hearing import sounds
+from omni_demo.engines.speech.transcriber import Transcript
 from omni_demo.media import Samples, Sound
 from omni_demo.profiles.schema import GraniteProfile
 

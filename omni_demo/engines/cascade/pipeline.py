@@ -12,16 +12,16 @@ from omni_demo.engines.cascade.prompt import Wording
 from omni_demo.engines.cascade.writer import Token, write
 from omni_demo.engines.download import fetch
 from omni_demo.engines.fitting import fit
-from omni_demo.engines.listening.hearing import NOTHING_ASKED, hear, sounds
-from omni_demo.engines.listening.listener import Listener
 from omni_demo.engines.protocol import Progress
 from omni_demo.engines.small_models.checkpoints import CHECKPOINT_FILES
 from omni_demo.engines.small_models.devices import choose_device
 from omni_demo.engines.small_models.runtime import default_threads
 from omni_demo.engines.small_models.worker import Steps
-from omni_demo.engines.speaking.language import identifier
-from omni_demo.engines.speaking.narrator import Narrator
-from omni_demo.engines.speaking.speaker import Voice, load_voices
+from omni_demo.engines.speech.hearing import NOTHING_ASKED, hear, sounds
+from omni_demo.engines.speech.language import identifier
+from omni_demo.engines.speech.narrator import Narrator
+from omni_demo.engines.speech.transcriber import WhisperTranscriber
+from omni_demo.engines.speech.voices import Voice, load_voices
 from omni_demo.engines.stopwatch import Stopwatch
 from omni_demo.media import Sound
 from omni_demo.profiles.schema import CascadeProfile
@@ -45,7 +45,7 @@ class Pipeline:
         sources = (profile.listener, profile.writer)
         checkpoints = [fetch(source, CHECKPOINT_FILES, progress) for source in sources]
         self.device = device = choose_device(profile.device, checkpoints)
-        self.listener = Listener(profile.listener, progress, threads, device)
+        self.listener = WhisperTranscriber(profile.listener, progress, threads, device)
         self.writer = load_writer(profile.writer, device, threads, profile.cache_bytes, progress)
         self.context_tokens = min(profile.context_tokens, self.writer.context_tokens)
         self.voices: dict[str, Voice] = {}

@@ -9,7 +9,7 @@ from transformers import AutoProcessor, BatchFeature
 
 from omni_demo.conversation import Conversation, Turn
 from omni_demo.engines.cascade.prompt import Piece, View, Wording, joined, question
-from omni_demo.engines.small_models.interruption import stop_if_cancelled
+from omni_demo.engines.small_models.runtime import stop_if_cancelled
 from omni_demo.errors import InputError
 
 ZERO_WIDTH_SPACE = "\u200b"

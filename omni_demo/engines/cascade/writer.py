@@ -11,7 +11,7 @@ from tokenizers.decoders import DecodeStream
 
 from omni_demo.conversation import Conversation, Working
 from omni_demo.engines.cascade.prompt import Wording
-from omni_demo.engines.listening.beams import log_softmax
+from omni_demo.engines.speech.beam_search import log_softmax
 
 TOP_K = 50  # below these, a small model has only nonsense to offer
 

@@ -9,7 +9,7 @@ from omni_demo.engines.granite.decoder import Decoder, Request
 from omni_demo.engines.granite.passages import Key, Passage, PassageCache, cut, without_loops
 from omni_demo.engines.granite.prompt import Prompter
 from omni_demo.engines.granite.wording import TRANSCRIBE
-from omni_demo.engines.listening.listener import MOST_TOKENS_PER_SECOND, Transcript
+from omni_demo.engines.speech.transcriber import MOST_TOKENS_PER_SECOND, Transcript
 from omni_demo.media import SAMPLE_RATE, Samples, Sound
 
 PASSAGES_AT_ONCE = 8  # of one recording, which leaves room in the batch for other answers

@@ -24,9 +24,9 @@ from omni_demo.engines.memory import check_machine, fitted_plan
 from omni_demo.engines.protocol import Abilities, Progress
 from omni_demo.engines.relay import Emit, relay
 from omni_demo.engines.small_models.worker import Worker
-from omni_demo.engines.speaking.language import identifier
-from omni_demo.engines.speaking.narration import narrated
-from omni_demo.engines.speaking.speaker import load_voices
+from omni_demo.engines.speech.language import identifier
+from omni_demo.engines.speech.narrator import narrated
+from omni_demo.engines.speech.voices import load_voices
 from omni_demo.engines.stopwatch import Stopwatch
 from omni_demo.errors import EngineError, InputError
 from omni_demo.media import SAMPLE_RATE, Clip

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from cachetools import LRUCache
 from faster_whisper.transcribe import get_compression_ratio
 
-from omni_demo.engines.listening.listener import LOOPING_COMPRESSION, next_speech
+from omni_demo.engines.speech.transcriber import LOOPING_COMPRESSION
+from omni_demo.engines.speech.vad import next_speech
 from omni_demo.media import Samples, Sound
 
 CACHE_BYTES = 64_000_000

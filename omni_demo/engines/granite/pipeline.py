@@ -20,7 +20,7 @@ from omni_demo.engines.granite.ears import Ears
 from omni_demo.engines.granite.prompt import Prompt
 from omni_demo.engines.granite.translation import translating
 from omni_demo.engines.granite.wording import messages, only_sound
-from omni_demo.engines.listening.hearing import NOTHING_ASKED, hear, sounds
+from omni_demo.engines.speech.hearing import NOTHING_ASKED, hear, sounds
 from omni_demo.engines.stopwatch import Stopwatch
 from omni_demo.media.wording import duration
 from omni_demo.profiles.schema import GraniteProfile

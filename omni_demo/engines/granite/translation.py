@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 
 from omni_demo.conversation import Turn
-from omni_demo.engines.speaking.language import ENGLISH
+from omni_demo.engines.speech.language import ENGLISH
 
 REQUEST = re.compile(
     r"((can|could|would|will) you )?translate"

@@ -19,7 +19,7 @@ from omni_demo.engines.omni.prompt import Prompter
 from omni_demo.engines.omni.room import Room
 from omni_demo.engines.omni.stand_ins import StandIns
 from omni_demo.engines.protocol import Abilities, Progress
-from omni_demo.engines.speaking.language import Language
+from omni_demo.engines.speech.language import Language
 from omni_demo.engines.stopwatch import Stopwatch
 from omni_demo.media import SAMPLE_RATE, Clip, Sound
 from omni_demo.profiles.schema import OmniProfile

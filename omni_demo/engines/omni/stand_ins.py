@@ -7,10 +7,10 @@ from dataclasses import replace
 from functools import cached_property
 
 from omni_demo.conversation import Conversation, Event, Notice, Part, Turn, Working
-from omni_demo.engines.listening.hearing import hear_turn, sounds
-from omni_demo.engines.listening.listener import Listener
-from omni_demo.engines.listening.noise import with_emptiness_told
 from omni_demo.engines.protocol import no_progress
+from omni_demo.engines.speech.hearing import hear_turn, sounds
+from omni_demo.engines.speech.transcriber import WhisperTranscriber
+from omni_demo.engines.speech.vad import with_emptiness_told
 from omni_demo.media import Clip, Media
 
 Fits = Callable[[Turn], bool]
@@ -45,8 +45,8 @@ class StandIns:
         self._thread.shutdown(cancel_futures=True)
 
     @cached_property
-    def _listener(self) -> Listener:
-        return Listener(self._transcriber, no_progress)  # few conversations need it
+    def _listener(self) -> WhisperTranscriber:
+        return WhisperTranscriber(self._transcriber, no_progress)  # few conversations need it
 
     async def _next(self, steps: Steps) -> Event | Turn | None:
         return await asyncio.wrap_future(self._thread.submit(next, steps))

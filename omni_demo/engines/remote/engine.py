@@ -9,7 +9,6 @@ from typing import Literal
 
 from omni_demo.conversation import Conversation, Done, Event, Notice, Settings
 from omni_demo.engines.admission import Places, as_heard, check_kind, check_request, choose_voice
-from omni_demo.engines.listening.noise import with_emptiness_told
 from omni_demo.engines.protocol import Abilities, Progress
 from omni_demo.engines.relay import Emit, relay
 from omni_demo.engines.remote.adapting import ever_shorter, within_skills
@@ -18,8 +17,9 @@ from omni_demo.engines.remote.request import request_body
 from omni_demo.engines.remote.server import BROKEN, Line, Server
 from omni_demo.engines.remote.wire import Chunk, Model, Usage
 from omni_demo.engines.small_models.worker import Worker
-from omni_demo.engines.speaking.narration import narrated
-from omni_demo.engines.speaking.speaker import load_voices
+from omni_demo.engines.speech.narrator import narrated
+from omni_demo.engines.speech.vad import with_emptiness_told
+from omni_demo.engines.speech.voices import load_voices
 from omni_demo.engines.stopwatch import Stopwatch
 from omni_demo.errors import EngineError, OmniError, TooLongError
 from omni_demo.profiles.schema import RemoteProfile

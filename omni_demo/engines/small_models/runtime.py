@@ -1,12 +1,33 @@
-"""How each model gets the cores: all of them, but only while it is its turn."""
+"""ONNX Runtime's sessions: the cores that they get, and ending a cancelled job's run midway."""
 
 import math
+from contextvars import ContextVar
 from pathlib import Path
+from typing import Any
 
 import onnxruntime
 import psutil
+from onnxruntime import InferenceSession, RunOptions
 
-from omni_demo.engines.small_models.interruption import InterruptibleSession
+# Those of the job whose step is running. Any thread may set their `terminate`.
+run_options: ContextVar[RunOptions | None] = ContextVar("run_options", default=None)
+
+
+def stop_if_cancelled() -> None:
+    """For models that ONNX Runtime does not run."""
+    if (options := run_options.get()) and options.terminate:
+        raise InterruptedError("The answer was cancelled.")
+
+
+class InterruptibleSession(InferenceSession):
+    """Raises at its next operator once the running job is cancelled, even when Piper runs it."""
+
+    def run(self, output_names: Any, input_feed: Any) -> Any:
+        return super().run(output_names, input_feed, run_options.get())
+
+    def run_with_iobinding(self, iobinding: Any) -> None:
+        super().run_with_iobinding(iobinding, run_options.get())
+
 
 MOST_THREADS = 8  # models this small are bound by memory bandwidth before then
 CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")  # a container sees all of its host's cores

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from omni_demo.engines.small_models.devices import Device
-from omni_demo.engines.small_models.interruption import stop_if_cancelled
+from omni_demo.engines.small_models.runtime import stop_if_cancelled
 
 
 def load_model(auto_class: Any, checkpoint: Path, device: Device) -> Any:

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from onnxruntime import RunOptions
 
 from omni_demo.conversation import Event
-from omni_demo.engines.small_models.interruption import run_options
+from omni_demo.engines.small_models.runtime import run_options
 from omni_demo.errors import EngineError
 
 Steps = Generator[Event | None, None, None]  # yields between steps; None if there is no news

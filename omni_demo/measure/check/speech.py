@@ -6,11 +6,11 @@ from statistics import median
 import jiwer
 import soxr
 
-from omni_demo.engines.listening.listener import Listener
 from omni_demo.engines.protocol import Progress
-from omni_demo.engines.speaking.language import ENGLISH
-from omni_demo.engines.speaking.speakable import speakable
-from omni_demo.engines.speaking.speaker import Voice, fetch_voices
+from omni_demo.engines.speech.language import ENGLISH
+from omni_demo.engines.speech.speakable import speakable
+from omni_demo.engines.speech.transcriber import WhisperTranscriber
+from omni_demo.engines.speech.voices import Voice, fetch_voices
 from omni_demo.measure.check.engine_process import Reply
 from omni_demo.measure.check.findings import Finding
 from omni_demo.measure.check.words import words
@@ -40,7 +40,7 @@ def round_trip(replies: Sequence[Reply], profile: Profile, progress: Progress) -
         yield Finding(ROUND_TRIP, "fail", "No answer held English words to compare.")
         return
 
-    listener, written, heard = Listener(WHISPER, progress), [], []
+    listener, written, heard = WhisperTranscriber(WHISPER, progress), [], []
     for number, reply in enumerate(judged):
         progress("Transcribing the spoken answers", number / len(judged))
         written.append(as_spoken(reply.text))

@@ -12,8 +12,8 @@ from transformers import AutoModelForImageTextToText, AutoProcessor
 from omni_demo.conversation import Speech, Trace, Turn
 from omni_demo.engines.cascade.models import load_writer
 from omni_demo.engines.cascade.prompt import Wording
-from omni_demo.engines.listening.listener import Listener
 from omni_demo.engines.small_models.devices import CPU
+from omni_demo.engines.speech.transcriber import WhisperTranscriber
 from omni_demo.errors import EngineError, InputError
 from omni_demo.media import Clip, Picture, Sound
 from tests.engines.cascade.asking import ask, chat, engine_with, quiet
@@ -130,4 +130,4 @@ def test_a_model_of_the_wrong_kind_is_refused_in_one_line(tmp_path):
     with pytest.raises(EngineError, match=r"^Could not load .*GPT2Config.*ImageTextToText\.$"):
         load_writer(str(tmp_path), CPU, 1, 1, quiet)
     with pytest.raises(EngineError, match="it is a gpt2 model, and a listener must be a Whisper"):
-        Listener(str(tmp_path), quiet)
+        WhisperTranscriber(str(tmp_path), quiet)

@@ -9,7 +9,7 @@ import pytest
 from omni_demo.conversation import Conversation, Done, Speech, Text, Trace, Turn, Working
 from omni_demo.engines.cascade.pipeline import NOTHING_ASKED
 from omni_demo.engines.granite import ears, passages
-from omni_demo.engines.speaking.language import Language
+from omni_demo.engines.speech.language import Language
 from omni_demo.errors import InputError
 from omni_demo.media import SAMPLE_RATE, Clip, Picture, Sound
 from tests.engines.cascade.asking import ask, chat

@@ -5,7 +5,7 @@ from functools import cache
 import pytest
 
 from omni_demo.conversation import Conversation, Done, Text, Timings
-from omni_demo.engines.speaking.speaker import load_voices
+from omni_demo.engines.speech.voices import load_voices
 from omni_demo.measure.check import speech
 from omni_demo.measure.check.engine_process import Reply
 from omni_demo.profiles import load_profile

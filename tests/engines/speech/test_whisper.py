@@ -5,12 +5,12 @@ import pytest
 from onnxruntime import RunOptions
 
 from omni_demo.engines.download import fetch
-from omni_demo.engines.listening.beams import log_softmax
-from omni_demo.engines.listening.listener import WINDOW
-from omni_demo.engines.listening.torch_whisper import TorchWhisper
 from omni_demo.engines.small_models.checkpoints import CHECKPOINT_FILES
 from omni_demo.engines.small_models.devices import CPU
-from omni_demo.engines.small_models.interruption import run_options
+from omni_demo.engines.small_models.runtime import run_options
+from omni_demo.engines.speech.beam_search import log_softmax
+from omni_demo.engines.speech.torch_whisper import TorchWhisper
+from omni_demo.engines.speech.vad import WINDOW
 from tests.engines.cascade.asking import ASSETS, PROFILE, quiet, read
 
 PROMPT = "<|startoftranscript|><|en|><|transcribe|><|notimestamps|>"

@@ -1,32 +1,28 @@
-"""Listen: Whisper, given only the stretches of a recording in which someone speaks."""
+"""Speech to text: Whisper, given only the stretches of a recording in which someone speaks."""
 
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 
-import numpy as np
 from cachetools import LRUCache
 from faster_whisper.audio import pad_or_trim
 from faster_whisper.feature_extractor import FeatureExtractor
 from faster_whisper.tokenizer import Tokenizer
 from faster_whisper.transcribe import get_compression_ratio, get_suppressed_tokens
-from faster_whisper.vad import VadOptions, get_speech_timestamps
 
-from omni_demo.engines.listening.beams import search
-from omni_demo.engines.listening.whisper import Encoded, OnnxWhisper, Whisper
 from omni_demo.engines.protocol import Progress
 from omni_demo.engines.small_models.checkpoints import family, loading
 from omni_demo.engines.small_models.convert import converted
 from omni_demo.engines.small_models.devices import CPU, Device
 from omni_demo.engines.small_models.runtime import default_threads
+from omni_demo.engines.speech.beam_search import search
+from omni_demo.engines.speech.vad import WINDOW, next_speech
+from omni_demo.engines.speech.whisper import Encoded, OnnxWhisper, Whisper
 from omni_demo.media import SAMPLE_RATE, Samples, Sound
-from omni_demo.media.pauses import quietest
 
-WINDOW = 30 * SAMPLE_RATE  # what Whisper hears at once
 SHORT_WINDOW = 10 * SAMPLE_RATE
 SHORT_SPEECH = 6 * SAMPLE_RATE
-PAUSE_MS = 300
 MOST_TOKENS_PER_SECOND = 15  # well above fast speech, in any script
 LOOPING_COMPRESSION = 2.4  # text that zlib shrinks by more than this is repeating itself
 GUESSING_LOGPROB = -1.0  # a token, on average: below this, Whisper is making words up
@@ -35,7 +31,6 @@ BEAMS = 2  # as accurate as 5 on read speech
 BEAMS_WHEN_GUESSING = 5
 REPEAT_TOKENS = 4  # after a loop, no run of this many may come twice
 MULTILINGUAL_VOCABULARY = 51_865
-MOST_GAIN = 1000
 CACHE_BYTES = 16_000_000
 ENTRY_BYTES = 500  # a cached passage, less its text
 
@@ -54,7 +49,7 @@ class Transcript:
         )
 
 
-class Listener:
+class WhisperTranscriber:
     """Blocking, and for one thread at a time."""
 
     def __init__(
@@ -156,7 +151,7 @@ def _load_whisper(source: str, device: Device, threads: int, progress: Progress)
             raise ValueError(f"it is a {kind} model, and a listener must be a Whisper")
         if device == CPU:
             return OnnxWhisper(converted("whisper", source, progress), threads)
-        from omni_demo.engines.listening.torch_whisper import TorchWhisper
+        from omni_demo.engines.speech.torch_whisper import TorchWhisper
 
         return TorchWhisper(checkpoint, device)
 
@@ -172,17 +167,3 @@ def _is_fluent(text: str) -> bool:
     words = re.findall(r"[\w']+", text.lower())
     varied = len(set(words)) > 0.75 * len(words)
     return varied and get_compression_ratio(text) < LOOPING_COMPRESSION
-
-
-def next_speech(samples: Samples) -> tuple[Samples, int]:
-    """The speech in the first window of `samples`, and the length to move on by."""
-    window = samples[:WINDOW]
-    window = window / max(float(np.abs(window).max()), 1 / MOST_GAIN)  # a murmur counts too
-    spans = get_speech_timestamps(window, VadOptions(min_silence_duration_ms=PAUSE_MS))
-    if not spans:
-        return window[:0], len(window)
-    start, end, length = spans[0]["start"], spans[-1]["end"], len(window)
-    if len(samples) > WINDOW and end == WINDOW:  # someone is still speaking at the window's edge
-        pause, third = spans[-1]["start"], WINDOW // 3
-        end = length = pause if pause > third else 2 * third + quietest(window[2 * third :])
-    return window[start:end], length

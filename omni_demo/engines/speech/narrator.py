@@ -1,12 +1,15 @@
 """Read one answer aloud while it is written, keeping ahead of its playback."""
 
+import asyncio
 import time
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager
 
-from omni_demo.conversation import Notice, Speech
-from omni_demo.engines.speaking.clauses import Clauses
-from omni_demo.engines.speaking.speakable import CODE_OR_FORMULA, speakable
-from omni_demo.engines.speaking.speaker import Voice
+from omni_demo.conversation import Event, Notice, Speech, Text
+from omni_demo.engines.relay import Emit
+from omni_demo.engines.small_models.worker import Worker
+from omni_demo.engines.speech.speakable import CODE_OR_FORMULA, Clauses, speakable
+from omni_demo.engines.speech.voices import Voice
 from omni_demo.engines.stopwatch import Stopwatch
 
 FIRST_CLAUSE_CHARACTERS = 36
@@ -64,3 +67,40 @@ class Narrator:
         if text not in self._told:
             self._told.add(text)
             yield Notice(text)
+
+
+@asynccontextmanager
+async def narrated(
+    deliver: Emit, voice: Voice | None, stopwatch: Stopwatch, worker: Worker
+) -> AsyncIterator[Emit]:
+    """A `deliver` that times events, and has each Text spoken. Leaving waits for the speech."""
+
+    def emit(event: Event) -> None:
+        deliver(stopwatch.saw(event))
+
+    if voice is None:
+        yield emit
+        return
+    narrator = Narrator(voice, stopwatch)
+    unread: asyncio.Queue[str | None] = asyncio.Queue()
+
+    def emit_and_read(event: Event) -> None:
+        emit(event)
+        if isinstance(event, Text):
+            unread.put_nowait(event.text)
+
+    async def say(events: Iterator[Event]) -> None:
+        await worker.run((event for event in events), emit)
+
+    async def read() -> None:
+        while (text := await unread.get()) is not None:
+            await say(narrator.add(text))
+        await say(narrator.finish())
+
+    reading = asyncio.create_task(read())
+    try:
+        yield emit_and_read
+        unread.put_nowait(None)
+        await reading
+    finally:
+        reading.cancel()

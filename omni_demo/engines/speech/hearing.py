@@ -5,7 +5,8 @@ from datetime import timedelta
 from typing import Protocol
 
 from omni_demo.conversation import Conversation, Event, Heard, Notice, Turn, Working
-from omni_demo.engines.listening.listener import WINDOW, Transcript
+from omni_demo.engines.speech.transcriber import Transcript
+from omni_demo.engines.speech.vad import WINDOW
 from omni_demo.errors import TooLongError
 from omni_demo.media import Clip, Media, Sound
 
@@ -13,7 +14,7 @@ NOTHING_ASKED = "I could not hear any words. Please try again, or type your ques
 
 
 class Transcriber(Protocol):
-    """As `Listener` does it."""
+    """As `WhisperTranscriber` does it."""
 
     def has_heard(self, sound: Sound) -> bool: ...
 

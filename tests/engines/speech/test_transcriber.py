@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from omni_demo.engines.listening.listener import WINDOW, Listener, _repeating, next_speech
+from omni_demo.engines.speech.transcriber import WhisperTranscriber, _repeating
+from omni_demo.engines.speech.vad import WINDOW, next_speech
 from omni_demo.media import SAMPLE_RATE, Sound
 from tests.engines.cascade.asking import ASSETS, read
 
@@ -48,12 +49,12 @@ def test_speech_with_no_pause_is_cut_where_it_is_quietest(sentence):
 
 
 def test_a_loop_is_decoded_again_without_repeats_and_marked(pipeline, sentence, monkeypatch):
-    generate = Listener._generate
+    generate = WhisperTranscriber._generate
 
     def loops_unless_forbidden(self, *args, **options):
         return generate(self, *args, **options) if options else ("the river " * 50, -0.1)
 
-    monkeypatch.setattr(Listener, "_generate", loops_unless_forbidden)
+    monkeypatch.setattr(WhisperTranscriber, "_generate", loops_unless_forbidden)
     transcript = pipeline.listener.transcribe(Sound("x", sentence * 0.7))
     assert transcript.unclear and transcript.text.count("river") == 1
 
@@ -66,7 +67,7 @@ def test_a_guess_is_decoded_again_with_more_beams(pipeline, sentence, monkeypatc
     def guesses_with_few(*args, beams=2):
         return ("Words.", -0.5) if beams > 2 else ("A guess.", -1.5)
 
-    monkeypatch.setattr(Listener, "_generate", guesses_with_few)
+    monkeypatch.setattr(WhisperTranscriber, "_generate", guesses_with_few)
     assert pipeline.listener._decode(sentence).text == "Words."
 
 
@@ -81,6 +82,6 @@ def test_a_guess_is_decoded_again_with_more_beams(pipeline, sentence, monkeypatc
 )
 def test_a_short_window_stands_only_where_whisper_is_sure(pipeline, monkeypatch, quick, stands):
     results = iter([quick, ("Careful words.", -0.1)])
-    monkeypatch.setattr(Listener, "_generate", lambda *args: next(results))
+    monkeypatch.setattr(WhisperTranscriber, "_generate", lambda *args: next(results))
     heard = pipeline.listener._decode(read(ASSETS / "question.mp3").samples).text
     assert heard == ("Quick words." if stands else "Careful words.")

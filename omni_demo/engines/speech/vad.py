@@ -1,13 +1,18 @@
-"""Telling hiss, hum and an empty room from a recording in which something happens."""
+"""Voice activity: where in a recording someone speaks, and whether it is only hiss or hum."""
 
 import threading
 
 import numpy as np
 from cachetools import LRUCache, cached
+from faster_whisper.vad import VadOptions, get_speech_timestamps
 
 from omni_demo.conversation import Conversation, Notice, Part, Turn
-from omni_demo.engines.listening.listener import WINDOW, next_speech
 from omni_demo.media import SAMPLE_RATE, Samples, Sound
+from omni_demo.media.pauses import quietest
+
+WINDOW = 30 * SAMPLE_RATE  # what Whisper hears at once
+PAUSE_MS = 300
+MOST_GAIN = 1000
 
 FRAME = SAMPLE_RATE // 4
 OCTAVES_HZ = 100 * 2 ** np.arange(7)  # their lower edges
@@ -16,6 +21,20 @@ FAINT_SHARE = 1e-3  # of all the power: an octave below this may waver
 
 SILENT = "(A recording of silence.)"
 WORDLESS = "(Nobody speaks in that recording.)"
+
+
+def next_speech(samples: Samples) -> tuple[Samples, int]:
+    """The speech in the first window of `samples`, and the length to move on by."""
+    window = samples[:WINDOW]
+    window = window / max(float(np.abs(window).max()), 1 / MOST_GAIN)  # a murmur counts too
+    spans = get_speech_timestamps(window, VadOptions(min_silence_duration_ms=PAUSE_MS))
+    if not spans:
+        return window[:0], len(window)
+    start, end, length = spans[0]["start"], spans[-1]["end"], len(window)
+    if len(samples) > WINDOW and end == WINDOW:  # someone is still speaking at the window's edge
+        pause, third = spans[-1]["start"], WINDOW // 3
+        end = length = pause if pause > third else 2 * third + quietest(window[2 * third :])
+    return window[start:end], length
 
 
 def with_emptiness_told(conversation: Conversation) -> tuple[Conversation, list[Notice]]:

@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from omni_demo.engines.listening.beams import search
+from omni_demo.engines.speech.beam_search import search
 
 A, B, C, END = range(4)
 # What follows each text. A is the likelier start, but B leads to the likelier whole.

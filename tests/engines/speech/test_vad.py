@@ -3,7 +3,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from omni_demo.engines.listening.noise import is_noise
+from omni_demo.engines.speech.vad import is_noise
 from omni_demo.media import SAMPLE_RATE, Reader, Sound
 from omni_demo.profiles import load_profile
 from tests.engines.omni.inputs import sound

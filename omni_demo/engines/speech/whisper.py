@@ -8,8 +8,8 @@ from typing import Protocol
 import numpy as np
 from tokenizers import Tokenizer
 
-from omni_demo.engines.listening.beams import Step
 from omni_demo.engines.small_models.runtime import open_session
+from omni_demo.engines.speech.beam_search import Step
 
 Encoded = Callable[[], Step]  # each call starts a new decoding of the same sound
 

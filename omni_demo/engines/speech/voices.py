@@ -12,7 +12,7 @@ from omni_demo.conversation import Speech
 from omni_demo.engines.download import fetch
 from omni_demo.engines.protocol import Progress
 from omni_demo.engines.small_models.runtime import default_threads, open_session
-from omni_demo.engines.speaking.language import Language
+from omni_demo.engines.speech.language import Language
 from omni_demo.errors import InputError
 from omni_demo.profiles.schema import Voices
 

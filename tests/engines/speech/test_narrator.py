@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from omni_demo.conversation import Notice, Speech
-from omni_demo.engines.speaking.language import Language
-from omni_demo.engines.speaking.narrator import Narrator
+from omni_demo.engines.speech.language import Language
+from omni_demo.engines.speech.narrator import Narrator
 from omni_demo.engines.stopwatch import Stopwatch
 
 
