@@ -21,6 +21,8 @@ FORMATS = (
 )
 # A second lock: with no protocol allowed, no format can open a file or an address.
 OPTIONS = {"format_whitelist": FORMATS, "protocol_whitelist": "none"}
+# Tags need not be UTF-8. PyAV 18 must be told so; 19 knows, and has no such argument.
+ANY_TAGS: dict = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
 # FFmpeg looks for streams in the first seconds only. These make it read on, holding nothing.
 SEARCH_OPTIONS = {
     "probesize": str(2**60),
@@ -40,7 +42,7 @@ def open_container(file: BinaryIO, search: bool = False) -> Iterator[InputContai
     file.seek(0)
     options = OPTIONS | SEARCH_OPTIONS if search else OPTIONS
     try:
-        container = av.open(file, "r", container_options=options, metadata_errors="replace")
+        container = av.open(file, "r", container_options=options, **ANY_TAGS)
     except (av.FFmpegError, OSError) as error:
         raise InputError(
             "it is not a picture, sound or video of a known format, or its header is damaged."

@@ -79,6 +79,7 @@ class Recording:
     def __init__(self, path, container_format=None, **options):
         self._container = av.open(str(path), "w", container_format, container_options=options)
         self._tracks = []
+        self.tags = self._container.metadata
 
     def __enter__(self):
         return self

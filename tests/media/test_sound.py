@@ -118,6 +118,19 @@ def test_joined_recordings_may_change_rate_and_channels(path, container, codec, 
     assert sound.notices == ()
 
 
+@pytest.mark.parametrize(
+    ("container", "codec"), [("wav", "pcm_s16le"), ("flac", "flac"), ("matroska", "flac")]
+)
+def test_tags_that_are_not_utf_8_do_no_harm(path, container, codec):
+    crc = {"write_crc32": "0"} if container == "matroska" else {}
+    with Recording(path, container, **crc) as recording:
+        recording.tags["title"] = recording.sound(codec=codec).metadata["title"] = "Caf? cr?me"
+    content = path.read_bytes()
+    assert b"Caf? cr?me" in content
+    path.write_bytes(content.replace(b"Caf? cr?me", "Café crème".encode("latin-1")))
+    assert_is_the_beep(read(path))
+
+
 def test_a_gap_in_a_recording_stays_a_gap(path):
     with Recording(path, "matroska") as recording:
         recording.sound(codec="pcm_s16le", keep=lambda second: not 0.3 <= second < 0.8)
