@@ -8,7 +8,7 @@ import stat
 import threading
 import time
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO, TypeVar
@@ -64,6 +64,16 @@ class Reader:
         """
         with cancelled_by(cancelled):
             return self._read_as(path, _one_line(name or path.name or str(path)))
+
+    def read_all(
+        self,
+        paths: Sequence[Path],
+        names: Sequence[str] | None = None,
+        cancelled: threading.Event | None = None,
+    ) -> list[Media]:
+        """The files of one message."""
+        named = zip(paths, names or [""] * len(paths), strict=True)
+        return [self.read(path, name, cancelled) for path, name in named]
 
     def _read_as(self, path: Path, name: str) -> Media:
         try:
