@@ -42,6 +42,7 @@ def test_requirements_pin_every_dependency_of_the_gpu_set():
     [
         ("media", ["conversation", "engines", "web", "measure", "cli"]),
         ("conversation.py", ["engines", "web", "measure", "cli"]),
+        ("hosts", ["conversation", "media", "engines", "web", "measure", "cli"]),
         ("engines", ["web", "measure", "cli"]),
         ("measure", ["web", "cli"]),
         ("web", ["measure", "cli"]),
@@ -52,14 +53,14 @@ def test_imports_point_one_way(layer, above):
     assert not [name for name in imports(PACKAGE / layer) if name.startswith(forbidden)]
 
 
-def test_only_the_hosting_package_touches_vllm():
+def test_only_its_host_and_the_models_that_it_loads_touch_vllm():
     users = {
-        file.parent
+        file.name if file.name == "vllm_model.py" else file.parent
         for file in PACKAGE.rglob("*.py")
         for name in imports(file)
         if name.startswith("vllm")
     }
-    assert users == {PACKAGE / "engines/hosting"}
+    assert users == {PACKAGE / "hosts/vllm", "vllm_model.py"}
 
 
 def test_the_command_line_and_the_page_load_no_torch():

@@ -5,7 +5,7 @@ from dataclasses import asdict
 
 from omni_demo.cli.options import Json, TextOnly
 from omni_demo.engines.choosing import offers, pick
-from omni_demo.engines.gpu import find_gpu
+from omni_demo.hosts.gpu import find_gpu
 from omni_demo.terminal import show_table
 
 

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from omni_demo.engines.gpu import Gpu, find_gpu
-from omni_demo.engines.memory import GB, obstacle
+from omni_demo.hosts.gpu import Gpu, find_gpu
+from omni_demo.hosts.memory import GB, obstacle
 from omni_demo.profiles import BUILT_IN, Profile, load_profile
 from omni_demo.profiles.schema import HostedProfile
 

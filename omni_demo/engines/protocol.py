@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from omni_demo.conversation import Conversation, Event, Settings
+from omni_demo.hosts.memory import Plan
 from omni_demo.profiles.schema import Skill
 
 # Told what is being loaded, and the share of it that is done (None where that is unknown).
@@ -13,19 +14,6 @@ Progress = Callable[[str, float | None], None]
 
 def no_progress(step: str, share: float | None) -> None:
     pass
-
-
-@dataclass(frozen=True)
-class Plan:
-    """How an engine on vLLM shares out the GPU's memory."""
-
-    parts: dict[str, int]  # bytes
-    cache_tokens: int
-    answers_at_once: int
-
-    @property
-    def total_bytes(self) -> int:
-        return sum(self.parts.values())
 
 
 @dataclass(frozen=True, kw_only=True)

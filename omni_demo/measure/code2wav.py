@@ -23,7 +23,13 @@ from transformers.models.qwen2_5_omni.modeling_qwen2_5_omni import (
     RungeKutta4ODESolver,
 )
 
-from omni_demo.engines.omni.code2wav import CODES_PER_SECOND, Code2Wav, SolverName, Stream, noise
+from omni_demo.engines.omni.qwen2_5.code2wav import (
+    CODES_PER_SECOND,
+    Code2Wav,
+    SolverName,
+    Stream,
+    noise,
+)
 from omni_demo.measure.rows import Row
 
 log = logging.getLogger(__name__)

@@ -14,9 +14,9 @@ import ray
 from ray import serve
 
 from omni_demo.engines.cluster.parcels import pack, unpack
-from omni_demo.engines.gpu import THREADS_BESIDE_GPU
 from omni_demo.engines.protocol import Abilities, Engine, Progress
 from omni_demo.errors import EngineError, OmniError, log_without_words
+from omni_demo.hosts.gpu import THREADS_BESIDE_GPU
 from omni_demo.media import Media
 
 LOOK_SECONDS = 0.1

@@ -12,12 +12,12 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from omni_demo.engines.granite.prompt import Prompt
-from omni_demo.engines.hosting.thread import start_thread, stopped
 from omni_demo.errors import log_without_words
+from omni_demo.hosts.loop import start_thread, stopped
 
 if TYPE_CHECKING:  # a machine with no vLLM must get as far as being told so
-    from omni_demo.engines.hosting.granite_model import GraniteHost
-    from omni_demo.engines.hosting.host import Sampled
+    from omni_demo.engines.granite.vllm_model import GraniteHost
+    from omni_demo.hosts.vllm.host import Sampled
 
 logger = logging.getLogger(__name__)
 

@@ -14,13 +14,12 @@ from omni_demo.conversation import Conversation, Event, Settings
 from omni_demo.engines.admission import Places, check_kind, check_request, choose_voice
 from omni_demo.engines.granite.checkpoint import Checkpoint
 from omni_demo.engines.granite.decoder import Decoder, Request
-from omni_demo.engines.granite.ears import Ears
 from omni_demo.engines.granite.memory import granite_parts
 from omni_demo.engines.granite.passages import PassageCache
 from omni_demo.engines.granite.pipeline import Pipeline
 from omni_demo.engines.granite.prompt import Prompter
+from omni_demo.engines.granite.transcriber import Ears
 from omni_demo.engines.granite.wording import TRANSCRIBE
-from omni_demo.engines.memory import check_machine, fitted_plan
 from omni_demo.engines.protocol import Abilities, Progress
 from omni_demo.engines.relay import Emit, relay
 from omni_demo.engines.small_models.worker import Worker
@@ -29,6 +28,7 @@ from omni_demo.engines.speech.narrator import narrated
 from omni_demo.engines.speech.voices import load_voices
 from omni_demo.engines.stopwatch import Stopwatch
 from omni_demo.errors import EngineError, InputError
+from omni_demo.hosts.memory import check_machine, fitted_plan
 from omni_demo.media import SAMPLE_RATE, Clip
 from omni_demo.profiles.schema import GraniteProfile
 
@@ -38,7 +38,7 @@ T = TypeVar("T")
 class GraniteEngine:
     def __init__(self, profile: GraniteProfile, progress: Progress) -> None:
         gpu = check_machine(profile)
-        from omni_demo.engines.hosting.granite_model import GraniteHost  # needs vLLM
+        from omni_demo.engines.granite.vllm_model import GraniteHost  # needs vLLM
 
         self._profile = profile
         checkpoint = Checkpoint(profile.model, progress)

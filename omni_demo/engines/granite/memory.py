@@ -6,7 +6,7 @@ Weights and the cache are exact. Activations and graphs are estimates that lean 
 import torch
 from transformers import GraniteSpeechConfig, GraniteSpeechForConditionalGeneration
 
-from omni_demo.engines.memory import GB, VALUE_BYTES, Parts, kv_bytes_per_token
+from omni_demo.hosts.memory import GB, VALUE_BYTES, Parts, kv_bytes_per_token
 from omni_demo.profiles.schema import GraniteProfile
 
 GRAPH_BYTES = GB // 2  # each batch size is captured twice: with the adapter, and without

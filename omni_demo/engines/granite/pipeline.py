@@ -16,8 +16,8 @@ from omni_demo.conversation import Conversation, Done, Event, Notice, Settings, 
 from omni_demo.engines.admission import as_heard
 from omni_demo.engines.fitting import fit
 from omni_demo.engines.granite.decoder import Request
-from omni_demo.engines.granite.ears import Ears
 from omni_demo.engines.granite.prompt import Prompt
+from omni_demo.engines.granite.transcriber import Ears
 from omni_demo.engines.granite.translation import translating
 from omni_demo.engines.granite.wording import messages, only_sound
 from omni_demo.engines.speech.hearing import NOTHING_ASKED, hear, sounds

@@ -11,16 +11,16 @@ import numpy as np
 from omni_demo.conversation import Conversation, Done, Event, Notice, Settings, Turn
 from omni_demo.engines.admission import Places, as_heard, check_request, choose_voice
 from omni_demo.engines.download import fetch
-from omni_demo.engines.memory import check_machine, fitted_plan
-from omni_demo.engines.omni.checkpoint import FILES, Checkpoint
+from omni_demo.engines.omni.context_budget import Room
 from omni_demo.engines.omni.job import Job
-from omni_demo.engines.omni.memory import omni_parts
-from omni_demo.engines.omni.prompt import Prompter
-from omni_demo.engines.omni.room import Room
-from omni_demo.engines.omni.stand_ins import StandIns
+from omni_demo.engines.omni.qwen2_5.checkpoint import FILES, Checkpoint
+from omni_demo.engines.omni.qwen2_5.memory import omni_parts
+from omni_demo.engines.omni.qwen2_5.prompt import Prompter
+from omni_demo.engines.omni.transcript_fallback import StandIns
 from omni_demo.engines.protocol import Abilities, Progress
 from omni_demo.engines.speech.language import Language
 from omni_demo.engines.stopwatch import Stopwatch
+from omni_demo.hosts.memory import check_machine, fitted_plan
 from omni_demo.media import SAMPLE_RATE, Clip, Sound
 from omni_demo.profiles.schema import OmniProfile
 

@@ -10,8 +10,8 @@ from typing import Literal
 import torch
 
 from omni_demo.conversation import Event
-from omni_demo.engines.omni.code2wav import CODES_PER_SECOND
-from omni_demo.engines.omni.prompt import Prompt
+from omni_demo.engines.omni.qwen2_5.code2wav import CODES_PER_SECOND
+from omni_demo.engines.omni.qwen2_5.prompt import Prompt
 from omni_demo.engines.stopwatch import Stopwatch
 
 

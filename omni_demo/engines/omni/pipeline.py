@@ -15,15 +15,16 @@ from contextlib import ExitStack
 
 import torch
 
-from omni_demo.engines.hosting.thread import start_thread, stopped
-from omni_demo.engines.omni.checkpoint import Checkpoint
+from omni_demo.engines.omni.code2wav_stage import Voicer
 from omni_demo.engines.omni.job import Job
-from omni_demo.engines.omni.prompt import Prompter
-from omni_demo.engines.omni.talker import Talker
-from omni_demo.engines.omni.thinker import Thinker
-from omni_demo.engines.omni.voicer import Voicer
-from omni_demo.engines.protocol import Plan, Progress
+from omni_demo.engines.omni.qwen2_5.checkpoint import Checkpoint
+from omni_demo.engines.omni.qwen2_5.prompt import Prompter
+from omni_demo.engines.omni.qwen2_5.talker import Talker
+from omni_demo.engines.omni.qwen2_5.thinker import Thinker
+from omni_demo.engines.protocol import Progress
 from omni_demo.errors import log_without_words
+from omni_demo.hosts.loop import start_thread, stopped
+from omni_demo.hosts.memory import Plan
 from omni_demo.profiles.schema import OmniProfile
 
 SAFE_LEAD_S = 1.0  # a talker this far ahead of its listener can wait out a prefill step

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from safetensors import safe_open
 
-from omni_demo.engines.gpu import BF16_CAPABILITY, find_gpu
-from omni_demo.engines.memory import GB
 from omni_demo.engines.small_models.checkpoints import weight_files
 from omni_demo.errors import EngineError
+from omni_demo.hosts.gpu import BF16_CAPABILITY, find_gpu
+from omni_demo.hosts.memory import GB
 
 WORKING_BYTES = 2 * GB  # beside the weights: the runtime, activations, keys and values
 

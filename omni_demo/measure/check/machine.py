@@ -7,8 +7,8 @@ from importlib import metadata
 
 import psutil
 
-from omni_demo.engines.gpu import find_gpu
-from omni_demo.engines.memory import GB
+from omni_demo.hosts.gpu import find_gpu
+from omni_demo.hosts.memory import GB
 from omni_demo.measure.check.engine_process import EngineProcess
 from omni_demo.measure.check.findings import Finding
 from omni_demo.profiles import Profile

@@ -13,7 +13,7 @@ import torch
 
 from omni_demo.conversation import Conversation, Settings, Trace, Turn
 from omni_demo.engines.download import fetch
-from omni_demo.engines.omni.checkpoint import FILES
+from omni_demo.engines.omni.qwen2_5.checkpoint import FILES
 from omni_demo.engines.protocol import Progress
 from omni_demo.errors import EngineError
 from omni_demo.measure.check.engine_process import EngineProcess, Reply

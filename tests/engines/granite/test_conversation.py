@@ -8,7 +8,7 @@ import pytest
 
 from omni_demo.conversation import Conversation, Done, Speech, Text, Trace, Turn, Working
 from omni_demo.engines.cascade.pipeline import NOTHING_ASKED
-from omni_demo.engines.granite import ears, passages
+from omni_demo.engines.granite import passages, transcriber
 from omni_demo.engines.speech.language import Language
 from omni_demo.errors import InputError
 from omni_demo.media import SAMPLE_RATE, Clip, Picture, Sound
@@ -120,7 +120,7 @@ async def test_a_transcript_that_loops_is_bounded_and_says_its_phrase_once(engin
 
 
 async def test_a_long_recording_is_heard_in_passages_at_once_with_progress(engine, monkeypatch):
-    monkeypatch.setattr(ears, "PASSAGES_AT_ONCE", 2)
+    monkeypatch.setattr(transcriber, "PASSAGES_AT_ONCE", 2)
     with batches(engine, together=2) as steps:
         answer = await ask(engine, chat("Sum it up.", unheard(VOICEMAIL, 70)))
     lengths = [request.prompt.audio.length for request in with_sound(steps)]

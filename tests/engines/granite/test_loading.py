@@ -9,12 +9,12 @@ from safetensors.torch import load_file, save_file
 from transformers import GraniteSpeechConfig
 
 from omni_demo.conversation import Speech
-from omni_demo.engines import memory
-from omni_demo.engines.gpu import Gpu
 from omni_demo.engines.granite import checkpoint
 from omni_demo.engines.granite.memory import granite_parts
-from omni_demo.engines.memory import GB, fitted_plan, smallest_plan
 from omni_demo.errors import EngineError
+from omni_demo.hosts import memory
+from omni_demo.hosts.gpu import Gpu
+from omni_demo.hosts.memory import GB, fitted_plan, smallest_plan
 from omni_demo.media.sampling import sample_times, sampling_notices
 from omni_demo.profiles import load_profile
 from tests.engines.cascade.asking import ask, chat

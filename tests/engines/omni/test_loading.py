@@ -8,12 +8,17 @@ import torch
 from transformers import Qwen2_5OmniConfig, Qwen2_5OmniForConditionalGeneration
 
 from omni_demo.conversation import Speech
-from omni_demo.engines.hosting.host import current_platform, engine_arguments
-from omni_demo.engines.hosting.talker_model import OmniDemoTalker, talker_config
-from omni_demo.engines.hosting.thinker_model import PICTURE_SHAPES, OmniDemoThinker, thinker_options
 from omni_demo.engines.loading import load_engine
-from omni_demo.engines.protocol import Plan
+from omni_demo.engines.omni.qwen2_5.vllm_model import (
+    PICTURE_SHAPES,
+    OmniDemoTalker,
+    OmniDemoThinker,
+    talker_config,
+    thinker_options,
+)
 from omni_demo.errors import EngineError, InputError
+from omni_demo.hosts.memory import Plan
+from omni_demo.hosts.vllm.host import current_platform, engine_arguments
 from omni_demo.measure.omni_reference import OmniReference
 from omni_demo.profiles import load_profile
 from tests.engines.omni.answers import (

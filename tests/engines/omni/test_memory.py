@@ -7,10 +7,10 @@ import pytest
 from transformers import Qwen2_5OmniConfig
 
 from omni_demo.engines.choosing import FALLBACK, PREFERRED, offers, pick
-from omni_demo.engines.gpu import Gpu
-from omni_demo.engines.memory import GB, fitted_plan, smallest_plan
-from omni_demo.engines.omni.memory import omni_parts
+from omni_demo.engines.omni.qwen2_5.memory import omni_parts
 from omni_demo.errors import EngineError
+from omni_demo.hosts.gpu import Gpu
+from omni_demo.hosts.memory import GB, fitted_plan, smallest_plan
 from omni_demo.profiles import load_profile
 from tests.engines.omni.answers import changed
 from tests.engines.omni.published import published_config

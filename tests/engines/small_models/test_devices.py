@@ -10,10 +10,10 @@ import torch
 from safetensors.numpy import save_file
 
 from omni_demo.conversation import Speech
-from omni_demo.engines.gpu import Gpu
 from omni_demo.engines.small_models import devices, runtime
 from omni_demo.engines.small_models.devices import CPU, Device, choose_device
 from omni_demo.errors import EngineError
+from omni_demo.hosts.gpu import Gpu
 from tests.engines.cascade.asking import ASSETS, ask, chat, engine_with, read
 
 SMALLER = {

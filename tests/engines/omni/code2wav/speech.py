@@ -4,7 +4,7 @@ import random
 
 import torch
 
-from omni_demo.engines.omni.code2wav import Code2Wav
+from omni_demo.engines.omni.qwen2_5.code2wav import Code2Wav
 from tests.tiny.token2wav import tiny_voice
 
 # Bounds on relative error.

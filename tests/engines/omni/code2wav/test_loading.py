@@ -8,7 +8,7 @@ import torch
 from transformers import Qwen2_5OmniToken2WavModel
 from transformers.models.qwen2_5_omni.configuration_qwen2_5_omni import Qwen2_5OmniToken2WavConfig
 
-from omni_demo.engines.omni.code2wav import Code2Wav
+from omni_demo.engines.omni.qwen2_5.code2wav import Code2Wav
 from tests.engines.omni.code2wav.speech import EXACT, build, error, some_codes, speak
 from tests.shared import SHARED, needs_shared
 from tests.tiny.token2wav import tiny_voice
@@ -97,7 +97,7 @@ def test_the_package_imports_nothing_but_torch_and_the_standard_library():
     script = """
 import sys, torch
 before = set(sys.modules)
-import omni_demo.engines.omni.code2wav
+import omni_demo.engines.omni.qwen2_5.code2wav
 print(*{name.split(".")[0] for name in set(sys.modules) - before} - sys.stdlib_module_names)
 """
     root = Path(__file__).resolve().parents[4]

@@ -5,11 +5,11 @@ from dataclasses import replace
 import pytest
 import torch
 
-from omni_demo.engines.omni.code2wav import noise
-from omni_demo.engines.omni.code2wav import stream as stream_module
-from omni_demo.engines.omni.code2wav.dit import DiT
-from omni_demo.engines.omni.code2wav.solver import Solver
-from omni_demo.engines.omni.code2wav.weights import Weights
+from omni_demo.engines.omni.qwen2_5.code2wav import noise
+from omni_demo.engines.omni.qwen2_5.code2wav import stream as stream_module
+from omni_demo.engines.omni.qwen2_5.code2wav.dit import DiT
+from omni_demo.engines.omni.qwen2_5.code2wav.solver import Solver
+from omni_demo.engines.omni.qwen2_5.code2wav.weights import Weights
 from omni_demo.measure.code2wav import reference_mel, reference_waveform
 from tests.engines.omni.code2wav.speech import (
     BFLOAT16,

@@ -4,8 +4,8 @@ from itertools import accumulate
 import pytest
 import torch
 
-from omni_demo.engines.omni.code2wav import CODES_PER_SECOND, SAMPLE_RATE, noise
-from omni_demo.engines.omni.code2wav import model as model_module
+from omni_demo.engines.omni.qwen2_5.code2wav import CODES_PER_SECOND, SAMPLE_RATE, noise
+from omni_demo.engines.omni.qwen2_5.code2wav import model as model_module
 from tests.engines.omni.code2wav.speech import (
     EXACT,
     chunks_of,

@@ -3,11 +3,11 @@
 import importlib.util
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
-from omni_demo.engines.gpu import Gpu, find_gpu
-from omni_demo.engines.protocol import Plan
 from omni_demo.errors import EngineError
+from omni_demo.hosts.gpu import Gpu, find_gpu
 from omni_demo.profiles.schema import HostedProfile
 
 GB = 10**9
@@ -21,6 +21,19 @@ MOST_TOKENS_PER_ANSWER = 8192
 
 # Bytes by part, given the tokens in each KV cache and the answers at once.
 Parts = Callable[[int, int], dict[str, int]]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How an engine on vLLM shares out the GPU's memory."""
+
+    parts: dict[str, int]  # bytes
+    cache_tokens: int
+    answers_at_once: int
+
+    @property
+    def total_bytes(self) -> int:
+        return sum(self.parts.values())
 
 
 def smallest_plan(profile: HostedProfile, parts: Parts) -> Plan:

@@ -17,11 +17,10 @@ from vllm.platforms import current_platform
 from vllm.sampling_params import RequestOutputKind
 from vllm.v1.worker import workspace
 
-from omni_demo.engines.gpu import THREADS_BESIDE_GPU
-from omni_demo.engines.hosting.scheduler import GatedScheduler, Work
-from omni_demo.engines.memory import kv_bytes_per_token
-from omni_demo.engines.protocol import Plan
 from omni_demo.errors import InputError
+from omni_demo.hosts.gpu import THREADS_BESIDE_GPU
+from omni_demo.hosts.memory import Plan, kv_bytes_per_token
+from omni_demo.hosts.vllm.scheduler import GatedScheduler, Work
 from omni_demo.profiles.schema import HostedProfile, Stage
 
 BLOCK_TOKENS = 32

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from omni_demo.engines.omni.code2wav.units import BLOCK_CODES, BLOCK_FRAMES, FRAMES_PER_CODE
+from omni_demo.engines.omni.qwen2_5.code2wav.units import BLOCK_CODES, BLOCK_FRAMES, FRAMES_PER_CODE
 
 # Blocks that each chunk settles; the last figure repeats. Small chunks come soon and large ones
 # are cheap. The plan is fixed, since cutting elsewhere would change the sound a little.

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from omni_demo.engines.omni.code2wav.units import MELS
-from omni_demo.engines.omni.code2wav.weights import Layer, Weights
+from omni_demo.engines.omni.qwen2_5.code2wav.units import MELS
+from omni_demo.engines.omni.qwen2_5.code2wav.weights import Layer, Weights
 
 
 class SpeakerEncoder:

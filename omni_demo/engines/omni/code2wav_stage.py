@@ -9,12 +9,12 @@ from dataclasses import dataclass
 import torch
 
 from omni_demo.conversation import Speech
-from omni_demo.engines.omni.checkpoint import Checkpoint
-from omni_demo.engines.omni.code2wav import SAMPLE_RATE, Code2Wav, Stream
-from omni_demo.engines.omni.code2wav.units import BLOCK_CODES
 from omni_demo.engines.omni.job import Job
-from omni_demo.engines.protocol import Plan
+from omni_demo.engines.omni.qwen2_5.checkpoint import Checkpoint
+from omni_demo.engines.omni.qwen2_5.code2wav import SAMPLE_RATE, Code2Wav, Stream
+from omni_demo.engines.omni.qwen2_5.code2wav.units import BLOCK_CODES
 from omni_demo.errors import EngineError
+from omni_demo.hosts.memory import Plan
 from omni_demo.profiles.schema import OmniProfile
 
 

@@ -15,11 +15,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from omni_demo.engines.omni.code2wav.layer import DiTLayer, Window, norm
-from omni_demo.engines.omni.code2wav.solver import Solver
-from omni_demo.engines.omni.code2wav.speaker import SpeakerEncoder
-from omni_demo.engines.omni.code2wav.units import BLOCK_FRAMES, FRAMES_PER_CODE, MELS
-from omni_demo.engines.omni.code2wav.weights import Weights
+from omni_demo.engines.omni.qwen2_5.code2wav.layer import DiTLayer, Window, norm
+from omni_demo.engines.omni.qwen2_5.code2wav.solver import Solver
+from omni_demo.engines.omni.qwen2_5.code2wav.speaker import SpeakerEncoder
+from omni_demo.engines.omni.qwen2_5.code2wav.units import BLOCK_FRAMES, FRAMES_PER_CODE, MELS
+from omni_demo.engines.omni.qwen2_5.code2wav.weights import Weights
 
 GUIDANCE = 0.5
 BRANCHES = 2

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from omni_demo.engines.omni.code2wav.weights import Weights
+from omni_demo.engines.omni.qwen2_5.code2wav.weights import Weights
 
 NORM_EPSILON = 1e-6
 

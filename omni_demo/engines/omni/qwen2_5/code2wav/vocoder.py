@@ -13,8 +13,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from omni_demo.engines.omni.code2wav.units import MELS
-from omni_demo.engines.omni.code2wav.weights import Weights
+from omni_demo.engines.omni.qwen2_5.code2wav.units import MELS
+from omni_demo.engines.omni.qwen2_5.code2wav.weights import Weights
 
 DECIBELS_PER_NEPER = 20 / math.log(10)
 REFERENCE_DB = 20

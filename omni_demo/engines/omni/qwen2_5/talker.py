@@ -8,13 +8,13 @@ import numpy as np
 import torch
 
 from omni_demo.conversation import Notice, Trace
-from omni_demo.engines.hosting.host import BLOCK_TOKENS, Host, Sampled
-from omni_demo.engines.hosting.scheduler import Work
-from omni_demo.engines.hosting.talker_model import OmniDemoTalker, talker_config
-from omni_demo.engines.omni.checkpoint import Checkpoint
 from omni_demo.engines.omni.job import Job
-from omni_demo.engines.omni.prompt import Prompt
-from omni_demo.engines.protocol import Plan
+from omni_demo.engines.omni.qwen2_5.checkpoint import Checkpoint
+from omni_demo.engines.omni.qwen2_5.prompt import Prompt
+from omni_demo.engines.omni.qwen2_5.vllm_model import OmniDemoTalker, talker_config
+from omni_demo.hosts.memory import Plan
+from omni_demo.hosts.vllm.host import BLOCK_TOKENS, Host, Sampled
+from omni_demo.hosts.vllm.scheduler import Work
 from omni_demo.profiles.schema import OmniProfile
 
 STAND_IN_IDS = 128  # ids from the codec mask up: never sampled, and embedded as zero

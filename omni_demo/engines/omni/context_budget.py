@@ -5,7 +5,7 @@ The talker's context holds the prompt and every code, so speech is what needs th
 
 from omni_demo.conversation import Conversation, Notice, Settings, Turn
 from omni_demo.engines.fitting import fit
-from omni_demo.engines.omni.prompt import Prompter
+from omni_demo.engines.omni.qwen2_5.prompt import Prompter
 from omni_demo.profiles.schema import OmniProfile
 
 SHORTEST_REPLY = 64  # tokens that even the largest message leaves room for

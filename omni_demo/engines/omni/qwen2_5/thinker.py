@@ -10,13 +10,13 @@ import torch
 from tokenizers.decoders import DecodeStream
 
 from omni_demo.conversation import Text, Trace
-from omni_demo.engines.hosting.host import Host, Sampled
-from omni_demo.engines.hosting.scheduler import Work
-from omni_demo.engines.hosting.thinker_model import OmniDemoThinker, engine_input, thinker_options
-from omni_demo.engines.omni.checkpoint import Checkpoint
 from omni_demo.engines.omni.job import Job
-from omni_demo.engines.omni.prompt import Prompter
-from omni_demo.engines.protocol import Plan
+from omni_demo.engines.omni.qwen2_5.checkpoint import Checkpoint
+from omni_demo.engines.omni.qwen2_5.prompt import Prompter
+from omni_demo.engines.omni.qwen2_5.vllm_model import OmniDemoThinker, engine_input, thinker_options
+from omni_demo.hosts.memory import Plan
+from omni_demo.hosts.vllm.host import Host, Sampled
+from omni_demo.hosts.vllm.scheduler import Work
 from omni_demo.profiles.schema import OmniProfile
 
 NO_EMBEDDING = -1

@@ -8,7 +8,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from omni_demo.engines.omni.code2wav.units import BLOCK_FRAMES, MELS
+from omni_demo.engines.omni.qwen2_5.code2wav.units import BLOCK_FRAMES, MELS
 
 SolverName = Literal["rk4", "midpoint", "euler"]
 

@@ -1,5 +1,8 @@
 """vLLM's Granite Speech, and the options that make its adapter apply to sound alone."""
 
+import omni_demo.hosts.vllm  # noqa: F401 (sets what vLLM reads as it is imported)
+
+# isort: split
 from typing import Any
 from unittest.mock import patch
 
@@ -19,9 +22,9 @@ from vllm.platforms import current_platform
 from omni_demo.engines.granite.checkpoint import Checkpoint
 from omni_demo.engines.granite.memory import ADAPTER_SLOTS
 from omni_demo.engines.granite.prompt import Prompt
-from omni_demo.engines.hosting.host import Host
-from omni_demo.engines.hosting.weights import Weights, load_all
-from omni_demo.engines.protocol import Plan
+from omni_demo.hosts.memory import Plan
+from omni_demo.hosts.vllm.host import Host
+from omni_demo.hosts.vllm.weights import Weights, load_all
 from omni_demo.profiles.schema import GraniteProfile
 
 PLAIN_TORCH_ADAPTERS = "vllm.lora.punica_wrapper.punica_cpu.PunicaWrapperCPU"

@@ -6,12 +6,12 @@ Weights and caches are exact. Activations and graphs are estimates that lean hig
 import torch
 from transformers import Qwen2_5OmniConfig, Qwen2_5OmniForConditionalGeneration
 
-from omni_demo.engines.memory import GB, VALUE_BYTES, Parts, kv_bytes_per_token
-from omni_demo.engines.omni.checkpoint import DECODER_LAYERS
-from omni_demo.engines.omni.code2wav.stream import SHAPES
-from omni_demo.engines.omni.code2wav.units import BLOCK_FRAMES
-from omni_demo.engines.omni.items import TOKEN_PIXELS
-from omni_demo.engines.omni.layout import MERGE
+from omni_demo.engines.omni.qwen2_5.checkpoint import DECODER_LAYERS
+from omni_demo.engines.omni.qwen2_5.code2wav.stream import SHAPES
+from omni_demo.engines.omni.qwen2_5.code2wav.units import BLOCK_FRAMES
+from omni_demo.engines.omni.qwen2_5.items import TOKEN_PIXELS
+from omni_demo.engines.omni.qwen2_5.layout import MERGE
+from omni_demo.hosts.memory import GB, VALUE_BYTES, Parts, kv_bytes_per_token
 from omni_demo.profiles.schema import OmniProfile
 
 STAGE_GRAPH_BYTES = GB // 4  # one vLLM engine's
