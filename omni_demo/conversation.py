@@ -1,12 +1,14 @@
-"""What goes into an engine (turns and settings) and what comes out (the events of an answer)."""
+"""What goes into an engine (turns and settings) and what comes out (events, and their Answer)."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import AsyncGenerator, Iterable
+from contextlib import aclosing
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
 
-from omni_demo.media import Media, Samples
+from omni_demo.media import SAMPLE_RATE, Media, Samples, write_wav
 
 Part = str | Media
 
@@ -142,3 +144,46 @@ class Done:
 
 
 Event = Text | Speech | Heard | Notice | Working | Trace | Done
+
+
+@dataclass
+class Answer:
+    """The events of one answer so far, added up."""
+
+    text: str = ""
+    speech: list[Speech] = field(default_factory=list)
+    heard: list[Heard] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
+    traces: list[Trace] = field(default_factory=list)
+    done: Done | None = None  # None while it runs, and for good if it was stopped
+
+    def add(self, event: Event) -> None:
+        match event:
+            case Text(text):
+                self.text += text
+            case Speech():
+                self.speech.append(event)
+            case Heard():
+                self.heard.append(event)
+            case Notice(text):
+                self.notices.append(text)
+            case Trace():
+                self.traces.append(event)
+            case Done():
+                self.done = event
+
+    @classmethod
+    async def of(cls, events: AsyncGenerator[Event, None]) -> "Answer":
+        answer = cls()
+        async with aclosing(events):
+            async for event in events:
+                answer.add(event)
+        return answer
+
+    @property
+    def speech_seconds(self) -> float:
+        return sum(piece.seconds for piece in self.speech)
+
+    def save_speech(self, path: Path) -> None:
+        sample_rate = self.speech[0].sample_rate if self.speech else SAMPLE_RATE
+        write_wav(path, [piece.samples for piece in self.speech], sample_rate)

@@ -42,7 +42,7 @@ def ask(
         check_kind(media, profile)
     conversation = Conversation((turn,))
     settings = Settings(voice=voice, speak=not no_speech, max_tokens=max_tokens)
-    check_request(conversation, settings, profile.limits)
+    check_request(conversation, settings, profile)
 
     with closing(load(profile, remarks)) as engine:
         answer = asyncio.run(collect(turn, engine.answer(conversation, settings), not as_json))

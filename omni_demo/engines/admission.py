@@ -1,15 +1,115 @@
-"""What every engine does before it answers: check the request, and find it a place."""
+"""What every engine does around an answer: check the request, queue it, time it and end it."""
 
 import asyncio
 import math
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from dataclasses import replace
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Literal
 
-from omni_demo.conversation import Conversation, Part, Settings, Turn
+from omni_demo.conversation import Conversation, Done, Event, Part, Settings, Turn
+from omni_demo.engines.relay import Emit, relay
+from omni_demo.engines.stopwatch import Stopwatch
 from omni_demo.errors import BusyError, InputError
 from omni_demo.media import Clip, Limits, Media, Sound
 from omni_demo.profiles.schema import CommonProfile
+
+
+class Request:
+    """What an engine is to answer, with the profile's defaults filled in."""
+
+    def __init__(
+        self,
+        profile: CommonProfile,
+        conversation: Conversation,
+        settings: Settings | None = None,
+        deliver: Emit = lambda event: None,
+    ) -> None:
+        self.stopwatch = Stopwatch()
+        self.settings = settings = settings or Settings()
+        self.conversation = as_heard(conversation, settings)
+        self.max_tokens = profile.max_tokens_for(settings)
+        self.temperature = profile.temperature_for(settings)
+        self._deliver = deliver
+
+    def emit(self, event: Event) -> None:
+        """Send an event to the reader. Call it on the event loop."""
+        self._deliver(self.stopwatch.saw(event))
+
+    def voice(self, voices: tuple[str, ...]) -> str | None:
+        """Which of the engine's voices speaks. None for an answer in text alone."""
+        return choose_voice(self.settings.voice, voices) if self.settings.speak else None
+
+
+@dataclass(frozen=True)
+class Reply:
+    """What an engine reports once it has emitted the whole answer."""
+
+    given: Conversation  # what the model was shown, after anything was dropped to fit
+    prompt_tokens: int
+    reply_tokens: int
+    finish: Literal["stop", "length"]
+
+
+class AdmissionQueue:
+    """So many requests run at once, so many more wait in order, and the rest are refused."""
+
+    def __init__(self, running: int, waiting: int) -> None:
+        # Held only around the work that needs a KV cache, so that listening keeps nobody out.
+        self.place = asyncio.Semaphore(running)
+        self.admitted = 0
+        self._running = running
+        self._capacity = running + waiting
+
+    @property
+    def has_free_place(self) -> bool:
+        return self.admitted < self._running
+
+    @contextmanager
+    def admit(self) -> Iterator[None]:
+        if self.admitted >= self._capacity:
+            raise BusyError("Too many people are waiting for an answer. Try again in a moment.")
+        self.admitted += 1
+        try:
+            yield
+        finally:
+            self.admitted -= 1
+
+
+class Admission:
+    """An engine's `answer` and `prepare`, given the part that is the engine's own."""
+
+    def __init__(self, profile: CommonProfile, answers_at_once: int) -> None:
+        self.queue = AdmissionQueue(answers_at_once, profile.limits.waiting_answers)
+        self._profile = profile
+
+    def answer(
+        self,
+        conversation: Conversation,
+        settings: Settings,
+        respond: Callable[[Request], Awaitable[Reply]],
+    ) -> AsyncGenerator[Event, None]:
+        """The events that `respond` emits, and then Done. Closing this cancels `respond`."""
+
+        async def run(deliver: Emit) -> None:
+            check_request(conversation, settings, self._profile)
+            request = Request(self._profile, conversation, settings, deliver)
+            with self.queue.admit():
+                reply = await respond(request)
+            deliver(Done(timings=request.stopwatch.timings(), **vars(reply)))
+
+        return relay(run)
+
+    async def prepare(
+        self,
+        conversation: Conversation,
+        settings: Settings | None,
+        work: Callable[[Request], Awaitable[object]],
+    ) -> None:
+        """A head start is not worth making anyone wait, so a busy engine skips it."""
+        if conversation.turns and self.queue.has_free_place:
+            with self.queue.admit():
+                await work(Request(self._profile, conversation, settings))
 
 
 def check_size(text: str, files: int, limits: Limits) -> None:
@@ -23,13 +123,19 @@ def check_size(text: str, files: int, limits: Limits) -> None:
         )
 
 
-def check_request(conversation: Conversation, settings: Settings, limits: Limits) -> None:
+def check_request(conversation: Conversation, settings: Settings, profile: CommonProfile) -> None:
     turn = conversation.turns[-1] if conversation.turns else Turn.question("")
     if turn.role != "user":
         raise InputError("The conversation must end with the user's turn.")
     if not turn.media and not turn.text.strip():
         raise InputError("The message is empty: type a question, or attach a file.")
-    check_size(turn.text, len(turn.media), limits)
+    check_size(turn.text, len(turn.media), profile.limits)
+    for media in turn.media:
+        check_kind(media, profile)
+        if isinstance(media, Clip) and not (profile.sees or settings.hear_videos):
+            raise InputError(
+                f"{media.name}: the model cannot see, and listening to videos is turned off."
+            )
     if settings.max_tokens is not None and settings.max_tokens < 1:
         raise InputError(f"The length must be at least 1 token, not {settings.max_tokens}.")
     if settings.temperature is not None and not (
@@ -71,23 +177,3 @@ def as_heard(conversation: Conversation, settings: Settings) -> Conversation:
     return Conversation(
         tuple(replace(turn, parts=tuple(map(muted, turn.parts))) for turn in conversation.turns)
     )
-
-
-class Places:
-    """So many answers run at once, so many more wait in order, and the rest are refused."""
-
-    def __init__(self, running: int, waiting: int) -> None:
-        self._running = asyncio.Semaphore(running)
-        self._capacity = running + waiting
-        self.taken = 0
-
-    @asynccontextmanager
-    async def take(self) -> AsyncIterator[None]:
-        if self.taken >= self._capacity:
-            raise BusyError("Too many people are waiting for an answer. Try again in a moment.")
-        self.taken += 1
-        try:
-            async with self._running:
-                yield
-        finally:
-            self.taken -= 1

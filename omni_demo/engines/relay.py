@@ -1,11 +1,15 @@
-"""Make an answer at its own pace, whatever its reader's."""
+"""Make an answer at its own pace, apart from its reader and from the event loop."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable, Coroutine
-from typing import Any
+import threading
+from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
+from concurrent.futures import Executor
+from contextlib import closing
+from typing import Any, TypeVar
 
 from omni_demo.conversation import Event
 
+T = TypeVar("T")
 Emit = Callable[[Event], None]
 
 
@@ -24,3 +28,25 @@ async def relay(work: Callable[[Emit], Coroutine[Any, Any, None]]) -> AsyncGener
     finally:
         job.cancel()
         await asyncio.wait([job])
+
+
+async def in_thread(
+    steps: Generator[Event | None, None, T], emit: Emit, threads: Executor | None = None
+) -> T:
+    """Run blocking work, and emit what it yields. Cancelling ends it at its next `yield`."""
+    loop, cancelled = asyncio.get_running_loop(), threading.Event()
+
+    def run() -> T:
+        with closing(steps):
+            while not cancelled.is_set():
+                try:
+                    if event := next(steps):
+                        loop.call_soon_threadsafe(emit, event)
+                except StopIteration as end:
+                    return end.value
+        raise InterruptedError
+
+    try:
+        return await loop.run_in_executor(threads, run)
+    finally:
+        cancelled.set()

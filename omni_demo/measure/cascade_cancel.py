@@ -7,6 +7,7 @@ import asyncio
 import json
 import sys
 import time
+from collections.abc import Generator
 from concurrent.futures import Future
 from contextlib import closing
 from dataclasses import replace
@@ -14,10 +15,11 @@ from statistics import median
 
 import numpy as np
 
-from omni_demo.conversation import Conversation, Settings, Turn
+from omni_demo.conversation import Conversation, Event, Turn
+from omni_demo.engines.admission import Reply, Request
 from omni_demo.engines.cascade.pipeline import Pipeline
 from omni_demo.engines.protocol import no_progress
-from omni_demo.engines.small_models.worker import Steps, Worker
+from omni_demo.engines.small_models.worker import Worker
 from omni_demo.engines.speech.vad import WINDOW
 from omni_demo.engines.stopwatch import Stopwatch
 from omni_demo.measure.cascade import ASSETS
@@ -30,13 +32,15 @@ TARGET_S = 1
 SPEECH = ("dictation", "order", "voicemail", "directions", "question", "what-is-this")
 
 
-async def wait_s(worker: Worker, steps: Steps, cancel_after_s: float) -> float:
+async def wait_s(
+    worker: Worker, steps: Generator[Event | None, None, Reply], cancel_after_s: float
+) -> float:
     """From the cancellation until the steps have let go of all."""
     ended_at = Future[float]()
 
-    def watched() -> Steps:
+    def watched() -> Generator[Event | None, None, Reply]:
         try:
-            yield from steps
+            return (yield from steps)
         finally:
             ended_at.set_result(time.perf_counter())
 
@@ -56,7 +60,7 @@ async def cancel_times(profile_name: str = "cpu") -> dict[str, float]:
     photo, *sounds = map(read, [ASSETS / "lighthouse.jpg", *(ASSETS / f"{s}.mp3" for s in SPEECH)])
     speech = np.resize(np.concatenate([s.samples for s in sounds if isinstance(s, Sound)]), WINDOW)
 
-    def answer(shift: int) -> Steps:
+    def answer(shift: int) -> Generator[Event | None, None, Reply]:
         """A photo and half a minute of speech that no cache knows."""
         assert isinstance(photo, Picture)
         media: list[Media] = [
@@ -65,7 +69,7 @@ async def cancel_times(profile_name: str = "cpu") -> dict[str, float]:
         ]
         chat = Conversation((Turn.question("Describe the picture.", media),))
         voice = next(iter(pipeline.voices.values()), None)
-        return pipeline.answer(chat, Settings(), voice, Stopwatch())
+        return pipeline.answer(Request(profile, chat), voice)
 
     with closing(Worker()) as worker:
         stopwatch = Stopwatch()

@@ -58,7 +58,7 @@ class ScriptedEngine:
         self.prepared.append(conversation)
 
     async def answer(self, conversation, settings):
-        check_request(conversation, settings, PROFILE.limits)
+        check_request(conversation, settings, PROFILE)
         self.asked.append((conversation, settings))
         self.running += 1
         watch = Stopwatch()

@@ -4,8 +4,8 @@ from collections.abc import Generator, Iterable
 from dataclasses import dataclass
 from functools import cache
 
-from omni_demo.conversation import Conversation, Done, Event, Notice, Settings, Text, Trace
-from omni_demo.engines.admission import as_heard
+from omni_demo.conversation import Conversation, Event, Notice, Text, Trace
+from omni_demo.engines.admission import Reply, Request
 from omni_demo.engines.cascade.frames import without_repeats
 from omni_demo.engines.cascade.models import load_writer
 from omni_demo.engines.cascade.prompt import Wording
@@ -22,7 +22,6 @@ from omni_demo.engines.speech.language import identifier
 from omni_demo.engines.speech.narrator import Narrator
 from omni_demo.engines.speech.transcriber import WhisperTranscriber
 from omni_demo.engines.speech.voices import Voice, load_voices
-from omni_demo.engines.stopwatch import Stopwatch
 from omni_demo.media import Sound
 from omni_demo.profiles.schema import CascadeProfile
 
@@ -53,22 +52,17 @@ class Pipeline:
             self.voices = load_voices(profile.voices, progress, threads)
             identifier()  # loaded now, not in the first answer
 
-    def prepare(self, conversation: Conversation, settings: Settings) -> Steps:
+    def prepare(self, request: Request) -> Steps:
         """The start of `answer`, run only for what it leaves in the caches."""
-        message = yield from self._listen(conversation, settings)
+        message = yield from self._listen(request)
         if self.writer.keeps_prefixes:
             with self.writer.draft(message.given, message.wording, reply_tokens=0) as draft:
                 yield from draft.read_prompt()
 
-    def answer(
-        self,
-        conversation: Conversation,
-        settings: Settings,
-        voice: Voice | None,
-        stopwatch: Stopwatch,
-    ) -> Steps:
+    def answer(self, request: Request, voice: Voice | None) -> Generator[Event | None, None, Reply]:
+        stopwatch = request.stopwatch
         with stopwatch.stage("listen"):
-            message = yield from self._listen(conversation, settings)
+            message = yield from self._listen(request)
         if voice and message.languages_heard - {voice.language.code}:
             yield Notice(
                 f"Some of the speech is not in {voice.language.name}, "
@@ -77,59 +71,54 @@ class Pipeline:
         narrator = Narrator(voice, stopwatch) if voice else None
 
         def deliver(text: str) -> Iterable[Event | None]:
-            yield stopwatch.saw(Text(text)) if text else None
+            yield Text(text) if text else None
             if narrator:
-                yield from map(stopwatch.saw, narrator.add(text))
+                yield from narrator.add(text)
 
         reply = list[Token]()
-        wanted = self._profile.max_tokens_for(settings)
-        temperature = self._profile.temperature_for(settings)
-        max_tokens = min(wanted, self.context_tokens - message.tokens)
+        max_tokens = min(request.max_tokens, self.context_tokens - message.tokens)
         if message.is_blank:  # asked nothing, the model would make something up
             yield from deliver(NOTHING_ASKED)
         else:
             with self.writer.draft(message.given, message.wording, max_tokens) as draft:
                 with stopwatch.stage("look"):
                     logits = yield from draft.read_prompt()
-                tokens = write(self.writer, draft, logits, max_tokens, temperature)
+                tokens = write(self.writer, draft, logits, max_tokens, request.temperature)
                 with stopwatch.stage("write"):
                     for token in tokens:
                         reply.append(token)
                         yield from deliver(token.text)
         if narrator:
-            yield from map(stopwatch.saw, narrator.finish())
+            yield from narrator.finish()
 
-        if len(reply) == max_tokens < wanted:
+        if len(reply) == max_tokens < request.max_tokens:
             yield Notice(f"The answer stopped at {max_tokens:,} tokens: the context is full.")
-        if settings.trace:
+        if request.settings.trace:
             yield Trace("writer", tuple(t.id for t in reply), tuple(t.logprob for t in reply))
-        yield Done(
-            timings=stopwatch.timings(),
+        return Reply(
             given=message.given,
             prompt_tokens=message.tokens,
             reply_tokens=len(reply),
             finish="length" if len(reply) == max_tokens else "stop",
         )
 
-    def _listen(
-        self, conversation: Conversation, settings: Settings
-    ) -> Generator[Event | None, None, Message]:
+    def _listen(self, request: Request) -> Generator[Event | None, None, Message]:
         writer = self.writer
-        reply_tokens = min(self._profile.max_tokens_for(settings), self.context_tokens // 2)
+        reply_tokens = min(request.max_tokens, self.context_tokens // 2)
         room = self.context_tokens - reply_tokens
-        conversation, notices = without_repeats(as_heard(conversation, settings))
+        conversation, notices = without_repeats(request.conversation)
         yield from notices
         transcripts = yield from hear(
             self.listener, conversation, lambda text: len(writer.tokenizer.encode(text)) < room
         )
-        persona = settings.persona.strip()
+        persona = request.settings.persona.strip()
         wording = Wording(
             persona,
             instruction="" if persona else self._profile.instruction,
             transcripts={digest: heard.text for digest, heard in transcripts.items()},
         )
         count = cache(lambda part: writer.count(part, wording))
-        given, notices = fit(conversation, count, room)
+        given, notices = yield from fit(conversation, count, room)
         yield from notices
 
         turn = given.turns[-1]

@@ -12,82 +12,80 @@ from dataclasses import dataclass, replace
 
 from tokenizers.decoders import DecodeStream
 
-from omni_demo.conversation import Conversation, Done, Event, Notice, Settings, Text, Trace
-from omni_demo.engines.admission import as_heard
+from omni_demo.conversation import Conversation, Event, Notice, Text, Trace
+from omni_demo.engines.admission import Reply, Request
 from omni_demo.engines.fitting import fit
-from omni_demo.engines.granite.decoder import Request
+from omni_demo.engines.granite import decoder
 from omni_demo.engines.granite.prompt import Prompt
 from omni_demo.engines.granite.transcriber import Ears
 from omni_demo.engines.granite.translation import translating
 from omni_demo.engines.granite.wording import messages, only_sound
 from omni_demo.engines.speech.hearing import NOTHING_ASKED, hear, sounds
-from omni_demo.engines.stopwatch import Stopwatch
 from omni_demo.media.wording import duration
 from omni_demo.profiles.schema import GraniteProfile
 
 
 @dataclass(frozen=True)
-class Reply:
+class Written:
     prompt_tokens: int = 0
     tokens: int = 0
     is_cut_short: bool = False
 
 
 class Pipeline:
-    def __init__(self, profile: GraniteProfile, settings: Settings, ears: Ears) -> None:
-        self._settings = settings
+    def __init__(self, profile: GraniteProfile, request: Request, ears: Ears) -> None:
+        self._request = request
+        self._settings = request.settings
         self._ears = ears
         self._context_tokens = profile.context_tokens
-        self._max_tokens = profile.max_tokens_for(settings)
-        self._temperature = profile.temperature_for(settings)
+        self._max_tokens = request.max_tokens
+        self._temperature = request.temperature
         # Each recording's words, by its digest. Until it is heard, it counts as one word.
         self._words: dict[str, str] = defaultdict(lambda: "a")
 
-    def answer(
-        self, conversation: Conversation, stopwatch: Stopwatch
-    ) -> Generator[Event | None, None, Done]:
+    def answer(self) -> Generator[Event | None, None, Reply]:
+        stopwatch = self._request.stopwatch
         with stopwatch.stage("listen"):
-            given = yield from self.listen(conversation)
+            given = yield from self.listen()
         turn = given.turns[-1]
         heard = any(self._words[media.digest] for media in turn.media)
         if not heard and not turn.text.strip():  # asked nothing, the model would make something up
             yield Text(NOTHING_ASKED)
-            reply = Reply()
+            reply = Written()
         elif task := translating(turn, self._settings.persona, self._words):
             with stopwatch.stage("translate"):
                 reply = yield from self._translate(given, replace(self._ears, instruction=task))
         else:
             with stopwatch.stage("write"):
                 reply = yield from self._write(self._prompt(given))
-        return Done(
-            timings=stopwatch.timings(),
+        return Reply(
             given=given,
             prompt_tokens=reply.prompt_tokens,
             reply_tokens=reply.tokens,
             finish="length" if reply.is_cut_short else "stop",
         )
 
-    def listen(self, conversation: Conversation) -> Generator[Event | None, None, Conversation]:
+    def listen(self) -> Generator[Event | None, None, Conversation]:
         """Transcribe every recording, and return as much of the conversation as fits."""
-        conversation, notices = only_sound(as_heard(conversation, self._settings))
+        conversation, notices = only_sound(self._request.conversation)
         yield from notices
         room = self._context_tokens - min(self._max_tokens, self._context_tokens // 2)
         # Refuses typed text that is too long by itself, before a recording is blamed for it.
-        latest, _ = fit(Conversation(conversation.turns[-1:]), self._count, room)
+        latest, _ = yield from fit(Conversation(conversation.turns[-1:]), self._count, room)
         spare = room - self._count(latest)
         transcripts = yield from hear(
             self._ears, conversation, lambda text: len(self._ears.prompter.encode(text)) <= spare
         )
         self._words = {digest: transcript.text for digest, transcript in transcripts.items()}
-        given, notices = fit(conversation, self._count, room)
+        given, notices = yield from fit(conversation, self._count, room)
         yield from notices
         if self._settings.trace:
             yield from self._listening_traces(given)
         return given
 
-    def _write(self, prompt: Prompt) -> Generator[Event, None, Reply]:
+    def _write(self, prompt: Prompt) -> Generator[Event, None, Written]:
         max_tokens = min(self._max_tokens, self._context_tokens - len(prompt.tokens))
-        request = Request(prompt, max_tokens, self._ears.cancelled, self._temperature)
+        request = decoder.Request(prompt, max_tokens, self._ears.cancelled, self._temperature)
         stream, tokens, logprobs = DecodeStream(skip_special_tokens=True), [], []
         for sampled in self._ears.decoder.submit(request):
             tokens.append(sampled.token)
@@ -98,9 +96,9 @@ class Pipeline:
             yield Notice(f"The answer stopped at {max_tokens:,} tokens: the context is full.")
         if self._settings.trace:
             yield Trace("write", tuple(tokens), tuple(logprobs))
-        return Reply(len(prompt.tokens), len(tokens), len(tokens) == max_tokens)
+        return Written(len(prompt.tokens), len(tokens), len(tokens) == max_tokens)
 
-    def _translate(self, given: Conversation, ears: Ears) -> Generator[Event, None, Reply]:
+    def _translate(self, given: Conversation, ears: Ears) -> Generator[Event, None, Written]:
         prompt_tokens, tokens, gap = 0, 0, ""
         for media, sound in sounds(given.turns[-1]):
             unclear = False
@@ -120,12 +118,12 @@ class Pipeline:
                         f"{media.name}: the translation stopped at {tokens:,} tokens, before the "
                         f"end of its {duration(sound.seconds)}. Allow a longer answer for the rest."
                     )
-                    return Reply(prompt_tokens, tokens, is_cut_short=True)
+                    return Written(prompt_tokens, tokens, is_cut_short=True)
                 if words.unclear and not unclear:
                     unclear = True
                     yield Notice(f"{media.name}: some of it could not be translated.")
             gap = gap and "\n\n"
-        return Reply(prompt_tokens, tokens)
+        return Written(prompt_tokens, tokens)
 
     def _listening_traces(self, given: Conversation) -> Iterator[Trace]:
         for turn in given.turns:

@@ -3,6 +3,8 @@
 The talker's context holds the prompt and every code, so speech is what needs the room.
 """
 
+from collections.abc import Generator
+
 from omni_demo.conversation import Conversation, Notice, Settings, Turn
 from omni_demo.engines.fitting import fit
 from omni_demo.engines.omni.qwen2_5.prompt import Prompter
@@ -25,14 +27,16 @@ class Room:
     def holds(self, turn: Turn) -> bool:
         return self._count(Conversation((turn,))) <= self._for_one_turn
 
-    def share(self, conversation: Conversation) -> tuple[Conversation, list[Notice], int]:
+    def share(
+        self, conversation: Conversation
+    ) -> Generator[None, None, tuple[Conversation, list[Notice], int]]:
         """What the model is given, what that leaves out, and how long the reply may be.
 
         History gives way to a full reply. The latest turn may shorten the reply instead.
         """
         latest = Conversation(conversation.turns[-1:])
         wanted = max(self._left_by(self.max_tokens), self._context // 2, self._count(latest))
-        given, notices = fit(conversation, self._count, min(wanted, self._for_one_turn))
+        given, notices = yield from fit(conversation, self._count, min(wanted, self._for_one_turn))
         items = self._prompter.items
         notices += [
             Notice(

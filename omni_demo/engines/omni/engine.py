@@ -5,11 +5,12 @@ from collections.abc import AsyncGenerator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from omni_demo.conversation import Conversation, Done, Event, Notice, Settings, Turn
-from omni_demo.engines.admission import Places, as_heard, check_request, choose_voice
+from omni_demo.conversation import Conversation, Event, Notice, Settings, Turn
+from omni_demo.engines.admission import Admission, Reply, Request
 from omni_demo.engines.download import fetch
 from omni_demo.engines.omni.context_budget import Room
 from omni_demo.engines.omni.job import Job
@@ -18,8 +19,8 @@ from omni_demo.engines.omni.qwen2_5.memory import omni_parts
 from omni_demo.engines.omni.qwen2_5.prompt import Prompter
 from omni_demo.engines.omni.transcript_fallback import StandIns
 from omni_demo.engines.protocol import Abilities, Progress
+from omni_demo.engines.relay import in_thread
 from omni_demo.engines.speech.language import Language
-from omni_demo.engines.stopwatch import Stopwatch
 from omni_demo.hosts.memory import check_machine, fitted_plan
 from omni_demo.media import SAMPLE_RATE, Clip, Sound
 from omni_demo.profiles.schema import OmniProfile
@@ -42,7 +43,7 @@ class OmniEngine:
             plan=self.plan,
         )
         self._stand_ins = StandIns(profile.transcriber)
-        self._places = Places(self.plan.answers_at_once, profile.limits.waiting_answers)
+        self.admission = Admission(profile, self.plan.answers_at_once)
         self.pipeline = Pipeline(checkpoint, profile, self.plan, self._prompter, progress)
         progress("Warming up", None)
         with ThreadPoolExecutor(1) as thread:  # the caller's thread may be running an event loop
@@ -56,64 +57,46 @@ class OmniEngine:
 
     async def prepare(self, conversation: Conversation, settings: Settings | None = None) -> None:
         """Leave the prompt so far in the prefix caches of both the thinker and the talker."""
-        # A head start is not worth making anyone wait.
-        if conversation.turns and self._places.taken < self.plan.answers_at_once:
-            async for _ in self._answer(conversation, settings or Settings(), rehearsal=True):
-                pass
+        await self.admission.prepare(conversation, settings, partial(self._respond, rehearsal=True))
 
-    async def answer(
-        self, conversation: Conversation, settings: Settings
-    ) -> AsyncGenerator[Event, None]:
-        check_request(conversation, settings, self._profile.limits)
-        async with aclosing(self._answer(conversation, settings)) as events:
-            async for event in events:
-                yield event
+    def answer(self, conversation: Conversation, settings: Settings) -> AsyncGenerator[Event, None]:
+        return self.admission.answer(conversation, settings, self._respond)
 
     def close(self) -> None:
         self._stand_ins.close()
         self.pipeline.close()
 
-    async def _answer(
-        self, conversation: Conversation, settings: Settings, rehearsal: bool = False
-    ) -> AsyncGenerator[Event, None]:
-        stopwatch = Stopwatch()
-        voice = choose_voice(settings.voice, self.abilities.voices)
-        settings = replace(settings, speak=settings.speak and voice is not None)
+    async def _respond(self, request: Request, rehearsal: bool = False) -> Reply:
+        voice, emit = request.voice(self.abilities.voices), request.emit
+        settings = replace(request.settings, speak=voice is not None)
         room = Room(self._profile, self._prompter, settings)
-        conversation = as_heard(conversation, settings)
-        async with self._places.take():
-            with stopwatch.stage("lay out"):
-                async for news in self._stand_ins.applied(conversation, room.holds):
+        async with self.admission.queue.place:
+            with request.stopwatch.stage("lay out"):
+                async for news in self._stand_ins.applied(request.conversation, room.holds):
                     if isinstance(news, Conversation):
-                        given, notices, max_tokens = await asyncio.to_thread(room.share, news)
+                        given, notices, max_tokens = await in_thread(room.share(news), emit)
                     else:
-                        yield news
+                        emit(news)
                 prompt = await asyncio.to_thread(self._prompter.build, given, settings.persona)
             for notice in notices:
-                yield notice
+                emit(notice)
             job = Job(
                 prompt=prompt,
                 max_tokens=1 if rehearsal else max_tokens,
-                temperature=self._profile.temperature_for(settings),
-                voice=voice if settings.speak else None,
+                temperature=request.temperature,
+                voice=voice,
                 trace=settings.trace,
                 rehearsal=rehearsal,
-                stopwatch=stopwatch,
+                stopwatch=request.stopwatch,
             )
             async with aclosing(self._run(job)) as events:
                 async for event in events:
-                    yield stopwatch.saw(event)
-        if job.finish == "length" and max_tokens < room.max_tokens:
-            yield Notice(f"The context had room for only {max_tokens} tokens of answer.")
-        if settings.speak and await asyncio.to_thread(self._is_foreign, job.tokens):
-            yield Notice(f"{voice} was not trained to speak this language, and may garble it.")
-        yield Done(
-            timings=stopwatch.timings(),
-            given=given,
-            prompt_tokens=len(prompt),
-            reply_tokens=len(job.tokens),
-            finish=job.finish or "stop",
-        )
+                    emit(event)
+        if job.finish == "length" and max_tokens < request.max_tokens:
+            emit(Notice(f"The context had room for only {max_tokens} tokens of answer."))
+        if voice is not None and await asyncio.to_thread(self._is_foreign, job.tokens):
+            emit(Notice(f"{voice} was not trained to speak this language, and may garble it."))
+        return Reply(given, len(prompt), len(job.tokens), job.finish or "stop")
 
     def _is_foreign(self, tokens: list[int]) -> bool:
         text, spoken = self._prompter.tokenizer.decode(tokens), self._profile.spoken_languages

@@ -1,10 +1,11 @@
 """Leave out of a conversation what the server cannot take, and say so."""
 
-from collections.abc import Iterator
+from collections.abc import AsyncIterator
 from dataclasses import replace
 
 from omni_demo.conversation import Conversation, Notice, Part
 from omni_demo.engines.fitting import fit
+from omni_demo.engines.relay import in_thread
 from omni_demo.media import Clip
 from omni_demo.profiles.schema import RemoteProfile
 
@@ -34,13 +35,16 @@ def within_skills(
     return Conversation(tuple(turns)), notices
 
 
-def ever_shorter(conversation: Conversation) -> Iterator[tuple[Conversation, list[Notice]]]:
+async def ever_shorter(
+    conversation: Conversation,
+) -> AsyncIterator[tuple[Conversation, list[Notice]]]:
     """The conversation, then with less and less of its past, down to its latest turn."""
     latest = _size(Conversation(conversation.turns[-1:]))
     shorter = conversation
     yield shorter, []
     while past := _size(shorter) - latest:
-        shorter, notices = fit(conversation, _size, latest + int(past * SHARE_KEPT))
+        steps = fit(conversation, _size, latest + int(past * SHARE_KEPT))
+        shorter, notices = await in_thread(steps, lambda event: None)
         yield shorter, notices
 
 

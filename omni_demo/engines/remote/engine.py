@@ -4,13 +4,12 @@ import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import partial
 from typing import Literal
 
-from omni_demo.conversation import Conversation, Done, Event, Notice, Settings
-from omni_demo.engines.admission import Places, as_heard, check_kind, check_request, choose_voice
+from omni_demo.conversation import Conversation, Event, Notice, Settings
+from omni_demo.engines.admission import Admission, Reply, Request
 from omni_demo.engines.protocol import Abilities, Progress
-from omni_demo.engines.relay import Emit, relay
+from omni_demo.engines.relay import Emit
 from omni_demo.engines.remote.adapting import ever_shorter, within_skills
 from omni_demo.engines.remote.packing import data_url
 from omni_demo.engines.remote.request import request_body
@@ -20,7 +19,6 @@ from omni_demo.engines.small_models.worker import Worker
 from omni_demo.engines.speech.narrator import narrated
 from omni_demo.engines.speech.vad import with_emptiness_told
 from omni_demo.engines.speech.voices import load_voices
-from omni_demo.engines.stopwatch import Stopwatch
 from omni_demo.errors import EngineError, OmniError, TooLongError
 from omni_demo.profiles.schema import RemoteProfile
 
@@ -33,7 +31,7 @@ class RemoteEngine:
     def __init__(self, profile: RemoteProfile, progress: Progress) -> None:
         self._profile = profile
         self._server = Server(profile)
-        self._places = Places(profile.answers_at_once, profile.limits.waiting_answers)
+        self.admission = Admission(profile, profile.answers_at_once)
         voices = None if profile.text_only else profile.voices
         self._piper = load_voices(voices, progress) if voices else {}
         self._meet(Model(id=""))
@@ -52,7 +50,7 @@ class RemoteEngine:
                 await asyncio.to_thread(data_url, media)
 
     def answer(self, conversation: Conversation, settings: Settings) -> AsyncGenerator[Event, None]:
-        return relay(partial(self._answer, conversation, settings))
+        return self.admission.answer(conversation, settings, self._respond)
 
     def close(self) -> None:
         self._worker.close()
@@ -72,42 +70,32 @@ class RemoteEngine:
         async with self._server.connect() as line:
             self._meet(await line.model())
 
-    async def _answer(self, conversation: Conversation, settings: Settings, deliver: Emit) -> None:
-        stopwatch = Stopwatch()
-        check_request(conversation, settings, self._profile.limits)
-        for media in conversation.turns[-1].media:
-            check_kind(media, self._profile)
-        async with self._places.take(), self._server.connect() as line:
+    async def _respond(self, request: Request) -> Reply:
+        async with self.admission.queue.place, self._server.connect() as line:
             # Asked each time: it may have restarted, and a refusal now spares a long upload.
             self._meet(await line.model())
-            voice = choose_voice(settings.voice, self.abilities.voices) if settings.speak else None
-            settings = replace(settings, voice=voice)
+            voice = request.voice(self.abilities.voices)
+            settings = replace(request.settings, voice=voice)
             piper = self._piper[voice] if voice and voice not in self._model.voices else None
-            async with narrated(deliver, piper, stopwatch, self._worker) as emit:
-                with stopwatch.stage("server"):
-                    given, finish, usage = await self._ask(line, conversation, settings, emit)
-        deliver(
-            Done(
-                timings=stopwatch.timings(),
-                given=given,
-                prompt_tokens=usage.prompt_tokens,
-                reply_tokens=usage.completion_tokens,
-                finish=finish,
-            )
-        )
+            async with narrated(request.emit, piper, request.stopwatch, self._worker) as emit:
+                with request.stopwatch.stage("server"):
+                    given, finish, usage = await self._ask(
+                        line, request.conversation, settings, emit
+                    )
+        return Reply(given, usage.prompt_tokens, usage.completion_tokens, finish)
 
     async def _ask(
         self, line: Line, conversation: Conversation, settings: Settings, emit: Emit
     ) -> tuple[Conversation, Literal["stop", "length"], Usage]:
         """Where the server finds the conversation too long, try again with less of its past."""
         model = self._model
-        conversation, unusable = within_skills(as_heard(conversation, settings), self._profile)
+        conversation, unusable = within_skills(conversation, self._profile)
         if not model.is_ours:  # ours does this itself
             conversation, empty = await asyncio.to_thread(with_emptiness_told, conversation)
             unusable += empty
         # Our server samples a clip again, and would repeat what the front has said of it.
         said = [Notice(text) for text in conversation.turns[-1].notices]
-        for given, left_out in ever_shorter(conversation):
+        async for given, left_out in ever_shorter(conversation):
             body = await asyncio.to_thread(request_body, given, settings, self._profile, model)
             try:
                 async with line.stream(body) as chunks:

@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Generator
 from concurrent.futures import Future
 from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 from onnxruntime import RunOptions
 
@@ -17,17 +18,18 @@ from omni_demo.conversation import Event
 from omni_demo.engines.small_models.runtime import run_options
 from omni_demo.errors import EngineError
 
+T = TypeVar("T")
 Steps = Generator[Event | None, None, None]  # yields between steps; None if there is no news
 
 
 @dataclass(eq=False)
 class _Job:
-    steps: Steps
+    steps: Generator[Event | None, None, Any]
     emit: Callable[[Event], None]
     background: bool
     used_s: float
     # Stays pending while the job runs, so that the caller can cancel it at any time.
-    outcome: Future[None] = field(default_factory=Future)
+    outcome: Future[Any] = field(default_factory=Future)
     options: RunOptions = field(default_factory=RunOptions)
 
 
@@ -40,8 +42,12 @@ class Worker:
         self._thread.start()
 
     async def run(
-        self, steps: Steps, emit: Callable[[Event], None], *, background: bool = False
-    ) -> None:
+        self,
+        steps: Generator[Event | None, None, T],
+        emit: Callable[[Event], None],
+        *,
+        background: bool = False,
+    ) -> T:
         """Run `steps` to their end, or until cancelled. Background jobs get only idle time."""
         loop = asyncio.get_running_loop()
 
@@ -57,7 +63,7 @@ class Worker:
             self._changed.notify()
         options = job.options
         job.outcome.add_done_callback(lambda _: setattr(options, "terminate", True))
-        await asyncio.wrap_future(job.outcome)
+        return await asyncio.wrap_future(job.outcome)
 
     def close(self) -> None:
         with self._changed:
@@ -84,13 +90,13 @@ class Worker:
             if event := next(job.steps):
                 job.emit(event)
             job.used_s += time.perf_counter() - started
-        except StopIteration:
-            self._end(job, None)
+        except StopIteration as end:
+            self._end(job, None, end.value)
         except Exception as error:  # noqa: BLE001 - raised to this job's caller, and no other
             self._end(job, error)
         return True
 
-    def _end(self, job: _Job, error: Exception | None) -> None:
+    def _end(self, job: _Job, error: Exception | None, result: object = None) -> None:
         with self._changed:
             self._jobs.remove(job)
         if not job.outcome.set_running_or_notify_cancel():
@@ -98,4 +104,4 @@ class Worker:
         if error:
             job.outcome.set_exception(error)
         else:
-            job.outcome.set_result(None)
+            job.outcome.set_result(result)

@@ -71,13 +71,9 @@ class Narrator:
 
 @asynccontextmanager
 async def narrated(
-    deliver: Emit, voice: Voice | None, stopwatch: Stopwatch, worker: Worker
+    emit: Emit, voice: Voice | None, stopwatch: Stopwatch, worker: Worker
 ) -> AsyncIterator[Emit]:
-    """A `deliver` that times events, and has each Text spoken. Leaving waits for the speech."""
-
-    def emit(event: Event) -> None:
-        deliver(stopwatch.saw(event))
-
+    """An `emit` that also has each Text spoken. Leaving waits for the speech."""
     if voice is None:
         yield emit
         return

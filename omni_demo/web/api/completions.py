@@ -15,7 +15,7 @@ from starlette.responses import JSONResponse
 from starlette.types import Receive, Scope, Send
 
 from omni_demo.conversation import Conversation, Settings
-from omni_demo.engines.admission import Places
+from omni_demo.engines.admission import AdmissionQueue
 from omni_demo.engines.protocol import Engine
 from omni_demo.engines.relay import Emit, relay
 from omni_demo.web.api.errors import Refusal
@@ -46,7 +46,7 @@ class Completions:
 
     def __init__(self, site: Site) -> None:
         self._site = site
-        self._arriving = Places(ARRIVING_AT_ONCE, waiting=0)
+        self._arriving = AdmissionQueue(ARRIVING_AT_ONCE, waiting=0)
         # Apart from the decoder's, so that a request in text alone waits for nobody's video.
         self._parsers = ThreadPoolExecutor(PARSES_AT_ONCE)
         self._transcripts: TTLCache[str, str] = TTLCache(
@@ -57,10 +57,9 @@ class Completions:
         outlet = Outlet(scope, receive, send)
         try:
             engine = self._site.engines.ready()
-            async with self._arriving.take():
-                with SpooledTemporaryFile(SPOOL_BYTES) as body:
-                    await receive_body(Request(scope, receive), body)
-                    asked = await while_connected(receive, self._read(body, engine))
+            with self._arriving.admit(), SpooledTemporaryFile(SPOOL_BYTES) as body:
+                await receive_body(Request(scope, receive), body)
+                asked = await while_connected(receive, self._read(body, engine))
             async with aclosing(relay(partial(_answer, engine, asked))) as events:
                 if asked.stream:
                     await while_connected(receive, outlet.stream(asked.reply.chunks(events)))

@@ -50,7 +50,7 @@ async def read_messages(
             persona.append(_text(message))
     conversation = Conversation(tuple(turns))
     with _blaming(last_turn):
-        check_request(conversation, Settings(), site.profile.limits)
+        check_request(conversation, Settings(), site.profile)
     return conversation, "\n\n".join(persona)
 
 

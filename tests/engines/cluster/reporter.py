@@ -38,7 +38,7 @@ class Reporter:
 
     async def answer(self, conversation, settings):
         stopwatch = Stopwatch()
-        check_request(conversation, settings, PROFILE.limits)
+        check_request(conversation, settings, PROFILE)
         order = conversation.turns[-1].text
         if order == "be busy":
             raise EngineError("Too busy.")

@@ -64,7 +64,7 @@ async def emptied(engine):
 
     def held():
         blocks = pool.num_gpu_blocks - 1 - pool.get_num_free_blocks()
-        return scheduler.requests or blocks or engine._places.taken
+        return scheduler.requests or blocks or engine.admission.queue.admitted
 
     async with asyncio.timeout(60):
         while held():  # noqa: ASYNC110 (other threads free these, and signal nothing)

@@ -6,7 +6,7 @@ from contextlib import aclosing
 import pytest
 
 from omni_demo.conversation import Settings, Speech, Text
-from omni_demo.engines.admission import Places
+from omni_demo.engines.admission import AdmissionQueue
 from omni_demo.engines.granite.prompt import Prompt
 from omni_demo.errors import BusyError, EngineError
 from tests.engines.cascade.asking import ask, chat
@@ -73,7 +73,7 @@ async def test_a_failure_outside_vllm_ends_that_answer_alone(engine, monkeypatch
 
 
 async def test_a_full_queue_says_so_at_once(engine, monkeypatch):
-    monkeypatch.setattr(engine, "_places", Places(running=1, waiting=1))
+    monkeypatch.setattr(engine.admission, "queue", AdmissionQueue(running=1, waiting=1))
     async with aclosing(engine.answer(chat("Go on."), ENDLESS)) as running:
         await first(Text, running)
         waiting = asyncio.create_task(ask(engine, chat("Next.")))
@@ -85,7 +85,7 @@ async def test_a_full_queue_says_so_at_once(engine, monkeypatch):
 
 async def test_a_failed_step_is_told_to_all_who_run_wait_or_come_later(engine, monkeypatch):
     """Last, as it leaves the module's engine dead."""
-    monkeypatch.setattr(engine, "_places", Places(running=2, waiting=2))
+    monkeypatch.setattr(engine.admission, "queue", AdmissionQueue(running=2, waiting=2))
     monkeypatch.setattr(engine.decoder.host.model, "embed_multimodal", fail)
     conversations = [chat("Go on."), chat("", unheard(QUESTION)), chat("Waiting.")]
     outcomes = await asyncio.gather(

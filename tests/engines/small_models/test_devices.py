@@ -78,7 +78,7 @@ def test_a_card_must_hold_both_models(card, tmp_path, spare_bytes, kind):
 )
 async def test_smaller_models_hear_see_and_speak_by_profile_alone(monkeypatch, device):
     monkeypatch.setattr("omni_demo.engines.cascade.pipeline.choose_device", lambda *_: device)
-    with closing(engine_with(**SMALLER, title="Small (mine, on the CPU)")) as engine:
+    with closing(engine_with(**SMALLER, title="Small (mine)")) as engine:
         question = chat("", read(ASSETS / "lighthouse.jpg"), read(ASSETS / "what-is-this.mp3"))
         answer = await ask(engine, question, speak=True, max_tokens=16)
         assert engine.pipeline.writer.keeps_prefixes == (device == CPU)

@@ -9,7 +9,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from websockets.sync.client import connect
 
 from omni_demo.conversation import Text
-from omni_demo.engines.admission import Places
+from omni_demo.engines.admission import AdmissionQueue
 from omni_demo.errors import BusyError, InputError
 from tests.web.api.calling import SPOKEN, ask, client_of, unread_request
 from tests.web.scripted import endless, tone
@@ -43,12 +43,13 @@ def test_spoken_answers_are_timed_and_written_ones_are_not(server, engine, clien
 
 
 def test_the_page_and_the_api_share_one_queue(server, engine, client, monkeypatch):
-    places = Places(running=1, waiting=2)
+    line = AdmissionQueue(running=1, waiting=2)
 
     async def in_turn(*asked, answer=engine.answer):
-        async with places.take(), aclosing(answer(*asked)) as events:
-            async for event in events:
-                yield event
+        with line.admit():
+            async with line.place, aclosing(answer(*asked)) as events:
+                async for event in events:
+                    yield event
 
     def queue():
         seen = scrape(server)
