@@ -37,8 +37,7 @@ def deployed(
         for number in range(replicas)
     ]
     with ExitStack() as undo:
-        for target in targets:
-            undo.callback(serve.delete, target.name)
+        undo.callback(_delete, [target.name for target in targets])
         try:
             handles = serve.run_many(targets)
         except RuntimeError as error:
@@ -50,6 +49,13 @@ def deployed(
         for link in links:
             undo.callback(link.close)
         yield links
+
+
+def _delete(applications: list[str]) -> None:
+    """All at once, and then wait: a cluster may take half a minute to drain each."""
+    for blocking in (False, True):
+        for name in applications:
+            serve.delete(name, _blocking=blocking)
 
 
 def media_store() -> Callable[[Media], ray.ObjectRef]:

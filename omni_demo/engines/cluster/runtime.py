@@ -1,4 +1,4 @@
-"""Start a private Ray, or join someone else's, and leave it as it was found."""
+"""Start a private Ray, or join a cluster that others use too."""
 
 import importlib.util
 import logging
@@ -8,10 +8,17 @@ import socket
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import Any
 from unittest.mock import patch
 
 from omni_demo.errors import EngineError, InputError
+
+# For this process and a Ray that it starts. The nodes of a joined cluster keep their own.
+SETTINGS = {
+    "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",  # it takes SIGTERM for a crash
+    "RAY_SERVE_THROUGHPUT_OPTIMIZED": "0",  # it flips the next two, and opens HTTP on replicas
+    "RAY_SERVE_RUN_ROUTER_IN_SEPARATE_LOOP": "1",  # handles are called from plain threads too
+    "RAY_SERVE_USE_GRPC_BY_DEFAULT": "0",  # gRPC does not resolve references to the object store
+}
 
 
 @contextmanager
@@ -19,7 +26,7 @@ def connected(address: str | None) -> Iterator[None]:
     """Ray and Serve are ready within it. Ray reads its settings on import: import it after this."""
     if not importlib.util.find_spec("ray"):
         raise EngineError("--replicas needs Ray Serve: install this package's `cluster` extra.")
-    os.environ["RAY_DISABLE_FAILURE_SIGNAL_HANDLER"] = "1"  # it takes SIGTERM for a crash
+    os.environ.update(SETTINGS)
     if address:
         _check_address(address)
     else:
@@ -30,10 +37,9 @@ def connected(address: str | None) -> Iterator[None]:
     with ThreadPoolExecutor(1) as parent:
         try:
             parent.submit(_connect, address).result()
-            with _serving():
-                yield
+            yield
         finally:
-            ray.shutdown(wait_for_processes=True)
+            ray.shutdown(wait_for_processes=True)  # a joined cluster's Serve runs on, for others
 
 
 def make_private() -> None:
@@ -60,31 +66,26 @@ def _check_address(address: str) -> None:
 
 
 def _connect(address: str | None) -> None:
+    from ray import serve
+
+    logging.getLogger("ray.serve").addFilter(lambda record: record.levelno >= logging.ERROR)
+    try:
+        init_ray(address)
+        if address:
+            # Serve's options are the whole cluster's, and whoever starts it first fixes them.
+            # We need no proxy, but the next person's `serve.run` expects this one.
+            serve.start(proxy_location="EveryNode")
+        else:
+            serve.start(proxy_location="Disabled", logging_config={"log_level": "ERROR"})
+    except Exception as error:  # Ray's failures to start share no base class
+        action = f"join the Ray at {address}" if address else "start Ray"
+        raise EngineError(f"Could not {action}: {' '.join(str(error).split())}") from error
+
+
+def init_ray(address: str | None) -> None:
     import ray
 
     # Told to have no dashboard and no statistics, Ray still starts the dashboard's process, which
     # asks the clouds' metadata services where it is. No setting prevents that.
     with patch("ray._private.node.Node.start_api_server"):
-        try:
-            ray.init(address or "local", include_dashboard=False, logging_level=logging.ERROR)
-        except Exception as error:  # Ray's failures to start share no base class
-            action = f"join the Ray at {address}" if address else "start Ray"
-            raise EngineError(f"Could not {action}: {' '.join(str(error).split())}") from error
-
-
-@contextmanager
-def _serving() -> Iterator[None]:
-    import ray
-    from ray import serve
-
-    actors: list[Any] = ray.util.list_named_actors(all_namespaces=True)
-    if any(actor["namespace"] == "serve" for actor in actors):
-        yield
-        return
-    logging.getLogger("ray.serve").addFilter(lambda record: record.levelno >= logging.ERROR)
-    serve.start(proxy_location="Disabled", logging_config={"log_level": "ERROR"})
-    try:
-        yield
-    finally:
-        if not serve.status().applications:
-            serve.shutdown()
+        ray.init(address or "local", include_dashboard=False, logging_level=logging.ERROR)

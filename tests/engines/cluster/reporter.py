@@ -17,6 +17,7 @@ from omni_demo.engines.cluster.engine import ClusterEngine
 from omni_demo.engines.protocol import Abilities
 from omni_demo.engines.stopwatch import Stopwatch
 from omni_demo.errors import EngineError
+from omni_demo.media import Picture
 from omni_demo.profiles import load_profile
 
 PROFILE = load_profile("cpu").model_copy(update={"title": "A reporter", "answers_at_once": 16})
@@ -87,6 +88,11 @@ def fails_to_load(profile, progress):
 def never_loads(profile, progress):
     progress("Loading for ever", None)
     time.sleep(3600)
+
+
+def photo(seed, name="photo.jpg"):
+    pixels = np.random.default_rng(seed).integers(0, 256, (300, 400, 3), np.uint8)
+    return Picture(name, pixels, 400, 300)
 
 
 class Chat:

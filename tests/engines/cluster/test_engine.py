@@ -14,16 +14,10 @@ import ray
 
 from omni_demo.conversation import Conversation, Settings, Turn
 from omni_demo.errors import EngineError, InputError
-from omni_demo.media import Picture
 from tests.engines.cluster import reporter
-from tests.engines.cluster.reporter import Chat
+from tests.engines.cluster.reporter import Chat, photo
 
 LOST = "The model that was answering has stopped. Try again."
-
-
-def photo(seed, name="photo.jpg"):
-    pixels = np.random.default_rng(seed).integers(0, 256, (300, 400, 3), np.uint8)
-    return Picture(name, pixels, 400, 300)
 
 
 async def begin(stack, chat):
@@ -155,6 +149,7 @@ def test_ray_has_no_dashboard_or_proxy_and_its_open_ports_want_the_token(cluster
                 assert refusal.value.code() == grpc.StatusCode.UNAUTHENTICATED
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("end", ["killed", "its engine dies"])
 async def test_a_lost_replica_fails_only_its_own_answers_and_is_replaced(cluster, end):
     (doomed_pid, doomed), (other_pid, other) = (await on_each_replica(cluster)).items()

@@ -1,24 +1,44 @@
 """Starting, joining and leaving Ray, as a real server does it."""
 
+import json
 import signal
 import socket
+import subprocess
 import sys
 import time
+from contextlib import contextmanager
 
+import httpx
 import psutil
 import pytest
 import ray
 
 from omni_demo.engines.cluster.engine import ClusterEngine
 from omni_demo.engines.cluster.fleet import placed
+from omni_demo.engines.cluster.runtime import SETTINGS
+from omni_demo.engines.remote.packing import data_url
 from omni_demo.errors import EngineError, InputError
 from omni_demo.profiles import load_profile
-from tests.engines.cluster.reporter import PROFILE, Chat
-from tests.web.servers import as_process, eventually
+from tests.engines.cluster.reporter import PROFILE, Chat, photo
+from tests.web.servers import ROOT, as_process, eventually
 
 
 def serving(*arguments):
     return as_process("-m", "tests.engines.cluster.reporter", *arguments)
+
+
+@contextmanager
+def someone_elses_ray():
+    """Its address, and a function that gives the state of its Serve."""
+    command = [sys.executable, "-m", "tests.engines.cluster.owner"]
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, cwd=ROOT) as owner:
+
+        def state():
+            print(file=owner.stdin, flush=True)
+            return json.loads(owner.stdout.readline())
+
+        yield owner.stdout.readline().strip(), state
 
 
 def slowly(condition):
@@ -38,6 +58,7 @@ def is_gone(process):
         return True
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loader", ["loads", "never_loads"])
 def test_ctrl_c_leaves_no_process_of_our_ray(loader):
     with serving(loader) as server:
@@ -50,25 +71,40 @@ def test_ctrl_c_leaves_no_process_of_our_ray(loader):
         assert "Traceback" not in server.output()
 
 
-async def test_leaving_someone_elses_cluster_takes_only_our_replicas(cluster):
-    theirs = applications()
-    with serving("loads", ray.get_runtime_context().gcs_address) as server:
-        slowly(lambda: server.health() == 200)
-        assert len(applications() - theirs) == 2
-        server.process.terminate()
-        assert server.process.wait(120) == 0
-        assert "SIGTERM" not in server.output()
-    assert applications() == theirs
-    assert await Chat(cluster).ask("Are you still there?")
+@pytest.mark.slow
+def test_a_joined_cluster_keeps_its_serve_and_may_be_tuned_for_throughput(monkeypatch):
+    with socket.socket() as probe:
+        try:
+            probe.bind(("127.0.0.1", 8000))
+        except OSError:
+            pytest.skip("Serve's default port is taken")
+    monkeypatch.setenv("RAY_SERVE_THROUGHPUT_OPTIMIZED", "1")
+    monkeypatch.setenv("RAY_SERVE_DIRECT_INGRESS_MIN_DRAINING_PERIOD_S", "0")
+    for name in SETTINGS.keys() - {"RAY_SERVE_THROUGHPUT_OPTIMIZED"}:
+        monkeypatch.delenv(name, raising=False)  # as this process's own engine has set them
+    with someone_elses_ray() as (address, state):
+        with serving("loads", address) as server:
+            slowly(lambda: server.health() == 200)
+            assert (len(state()["applications"]), state()["proxies"]) == (2, 1)
+            part = {"type": "image_url", "image_url": {"url": data_url(photo(0))}}
+            body = {"model": "any", "messages": [{"role": "user", "content": [part]}]}
+            answer = httpx.post(f"{server.url}v1/chat/completions", json=body, timeout=120).json()
+            assert len(json.loads(answer["choices"][0]["message"]["content"])["names"]) == 1
+            server.process.terminate()
+            assert server.process.wait(120) == 0
+            assert "SIGTERM" not in server.output()
+        assert state() == {"applications": [], "proxies": 1}
 
 
-def test_a_load_failure_is_one_line_and_leaves_no_replica(cluster):
+@pytest.mark.slow
+async def test_a_load_failure_is_one_line_and_takes_away_only_its_own_replicas(cluster):
     theirs = applications()
     with serving("fails_to_load", ray.get_runtime_context().gcs_address) as server:
         assert server.process.wait(400) == 1
         assert server.output().splitlines()[-1] == "The download failed. Check the network."
         assert "Traceback" not in server.output()
     assert applications() == theirs
+    assert await Chat(cluster).ask("Are you still there?")
 
 
 def test_without_the_extra_one_line_names_it(monkeypatch):
