@@ -26,6 +26,8 @@ class Language:
 
     def is_foreign(self, clause: str, so_far: bool = False) -> bool:
         """Whether `clause` is in another language. If it is too short to tell, `so_far` stands."""
+        # Signs and emoji are of no language, but their bytes look like those of some scripts.
+        clause = " ".join("".join(" " if _is_sign(c) else c for c in clause).split())
         chances = dict(identifier().rank(clause))
         if self.code not in chances:
             return False
@@ -43,6 +45,10 @@ class Language:
 
 
 ENGLISH = Language("en", "English", "English")
+
+
+def _is_sign(character: str) -> bool:
+    return unicodedata.category(character).startswith(("S", "No", "Pd")) or character in "*_"
 
 
 def _is_other_script(sign: str) -> bool:

@@ -8,7 +8,13 @@ from contextlib import asynccontextmanager
 from omni_demo.conversation import Event, Notice, Speech, Text
 from omni_demo.engines.relay import Emit
 from omni_demo.engines.small_models.worker import Worker
-from omni_demo.engines.speech.speakable import CODE_OR_FORMULA, Clauses, speakable
+from omni_demo.engines.speech.speakable import (
+    CODE_OR_FORMULA,
+    Clauses,
+    speakable,
+    tidy,
+    without_markup,
+)
 from omni_demo.engines.speech.voices import Voice
 from omni_demo.engines.stopwatch import Stopwatch
 
@@ -25,6 +31,7 @@ class Narrator:
         self._clauses = Clauses()
         self._runs_dry_at: float | None = None
         self._foreign = False
+        self._starts_line = True
         self._told: set[str] = set()
 
     def add(self, text: str) -> Iterator[Speech | Notice]:
@@ -48,9 +55,10 @@ class Narrator:
         if CODE_OR_FORMULA.search(clause):
             yield from self._once("Code and formulas are shown, but not read aloud.")
         language = self._voice.language
-        words = speakable(clause, language.code)
-        self._foreign = language.is_foreign(words, so_far=self._foreign)
-        legible = "" if self._foreign else speakable(language.legible(words), language.code)
+        words = speakable(clause, language.code, self._starts_line)
+        self._starts_line = clause.endswith("\n")
+        self._foreign = language.is_foreign(without_markup(clause), so_far=self._foreign)
+        legible = "" if self._foreign else tidy(language.legible(words))
         if legible != words:
             yield from self._once(
                 f"{self._voice.name} speaks only {language.name}: "

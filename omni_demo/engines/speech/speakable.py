@@ -2,8 +2,15 @@
 
 # ruff: noqa: RUF001 - the punctuation of other scripts is meant
 
+import html
 import re
 import unicodedata
+from collections.abc import Callable
+
+SHORTEST = 16  # characters, for a cut where there is no punctuation
+LONGEST = 160
+
+Rules = list[tuple[str, str | Callable[[re.Match[str]], str]]]
 
 # Shown, but not read. The last of each pair of markers may be missing from a reply cut short.
 CODE_OR_FORMULA = re.compile(
@@ -17,44 +24,108 @@ CODE_OR_FORMULA = re.compile(
     re.DOTALL | re.VERBOSE,
 )
 
-_MARKUP = [
+_MARKUP: Rules = [
     (r"!?\[([^\]]*)\]\([^)]*\)", r"\1"),  # a link is read as its label
+    (r"<((?:https?://|[\w.]+@)[^<>\s]*)>", r"\1"),
     (r"https?://(?:www\.)?([\w.-]*\w)(?:\S*[^\s.,;:!?)])?", r"\1"),  # an address, as its site
-    (r"</?[A-Za-z][^<>]*>", " "),
-    (r"(?m)^\s*(?:[-+*>#•]+\s+)+", ""),  # bullets, quotes and headings
-    (r"[-=:]{3,}", " "),  # rules
-    (r"(?<=\S) *\| *(?=\S)", ", "),  # the cells of a table
-    (r"[\ufe0e\ufe0f]", ""),  # the invisible half of an emoji
+    # HTML tags, but not the middle of "x<y and y>z".
+    (r"""</?[A-Za-z][\w-]*(?: ?/| [^<>=]*\w=["'][^<>]*)?>|<!(?:--|[Dd])[^<>]*>""", " "),
+    (r"(?<!\w)<[A-Za-z][\w =-]*\w>", " "),
+    # Quotes, bullets and headings, but not the sign in ">5 mg" or "- > 5 mg".
+    (r"(?<=\n)[ \t]*(?:>(?![^\s\w>]?\d|=)[ \t]*)*(?:[-+*#•]+\s+)*(?:>+ (?!\W?\d))?", ""),
+    (r"(?<!\w )\+?[-=:]{3,}\+?(?!>)|~~", " "),  # rules, and striking out
+    (r"\$(\S(?:[^$\n]*\S)?)\$(?!\d)", r"\1"),  # a formula that is plain enough to read
+    (r"&#?\w+;", lambda entity: html.unescape(entity[0])),
+    (r"\W\ufe0f|[\ufe0e\ufe0f\u25a0-\u25ff]", " "),  # signs drawn as emoji, and shapes
 ]
-_ENGLISH = [
-    (r"\$(\d[\d,]*(?:\.\d+)?(?: [mb]illion)?)(?![\d$])", r"\1 dollars"),
-    (r"(?<=\d) ?[*×] ?(?=\d)", " times "),
-    (r"(?<=\d) [-−] (?=\d)", " minus "),
-    (r"(?<=\d)(?: / | ?÷ ?)(?=\d)", " divided by "),
-    (r"(?<![\d/])(\d+)/(\d+)(?![\d/])", r"\1 over \2"),  # but not a date
-    (r"(?<=\w)(?:\^2\b|²)", " squared"),
-    (r"(?<=\w)\^(?=\w)", " to the power "),
-    (r"(?<=\w) < (?=\w)", " is less than "),
-    (r"(?<=\w) > (?=\w)", " is greater than "),
+
+# A number, a variable or a bracket, as a sign's left and right neighbour.
+_LEFT = r"(?<=[\w)%])(?<![^\W\d]{2}|['’]\w)"
+_RIGHT = r"(?=[(√∞$€£¥₹]|\.?\d|(?![aAI] \w)[^\W\d]\b)"
+_DASH = "[-‐‑‒–﹣－˗➖]"
+# The many ways to type a sign become one, and a dash that is no minus is left for a pause.
+_SPELLINGS: Rules = [
+    ("[⁺⁻]?[⁰¹²³⁴-⁹ⁿ]+", lambda power: "^" + unicodedata.normalize("NFKC", power[0])),
+    (r"(?<=\d)\*\*(?=\d)", "^"),
+    (rf"(?<=\S) \* (?=\S)|{_LEFT}(?:\*| ?[·✖] ?){_RIGHT}", " × "),
+    (r"[*`]", ""),
+    (r"[_\s]+", " "),
+    ("<=", "≤"),
+    (">=", "≥"),
+    ("!==?|=/=", "≠"),
+    (r"\+/?[-−]", "±"),
+    (r"~=|~(?= ?\W?\d)", "≈"),
+    (r"<[-=]+>", "↔"),
+    (r"[-=]+>", "→"),
+    (r"<-+(?= )", "←"),
+    (rf"{_LEFT} / {_RIGHT}", " ÷ "),
+    (r"(?<=\d) ?(?:[‒–]|-(?= ?\$)) ?(?=\W?\d)(?!.*=)", " → "),  # a range
+    (rf"{_LEFT} {_DASH} (?=-\d|{_RIGHT})", " − "),
+    (rf"(?<![\w)%°-]){_DASH}{_RIGHT}|(?<![^ (])—(?=\d)", "−"),  # -5
+    (rf"{_LEFT}(?<=[a-rt-z)]){_DASH}(?=[\d(])", "−"),  # n-1 and 1e-5, but not 80s-90s
+    (rf"(?<=\b[ABCO]){_DASH}(?![\w-])", "−"),  # a grade or a blood type
 ]
-_READ_OR_PAUSED_AT = set(".,;:!?'’\"“”()-–—…%&+=°€£¥@¿¡。，、！？；：।؟،")
+_ENGLISH: Rules = [
+    (r"\$(\d+(?:,\d+)*(?:\.\d+)?(?: [mb]illion)?)", r" \1 dollars"),
+    (r"(?<![\w'’-])([a-z])-(?=[a-z](?![\w-]))", r"\1 dash "),  # right for both x-y and a-z
+    (r"(?<![\d/])(\d+)[/⁄](\d+)(?![\d/])", r"\1 over \2"),  # but not a date
+    (r"(?<!\d)/|/(?!\d)", " slash "),
+    (r"(?<=\w)#|#(?=\w)", " hash "),
+    (r"\^2\b(?!\.\d)", " squared"),
+    (r"\^3\b(?!\.\d)", " cubed"),
+    (r"(?<![^ (])\|([^| ]+)\|(?![^ .,)])", r"the absolute value of \1"),
+    (r"[µμ](?=[A-Za-zΩ])", " micro "),
+    (r"(?<![Ͱ-Ͽἀ-῾])[Α-ω](?![Ͱ-Ͽἀ-῾])", lambda letter: f" {_name(letter[0])} "),  # π, but no word
+]
+_PAUSES: Rules = [(r"(?<=\S) *\| *(?=\S)", ", "), (r"\|", " ")]  # the cells of a table
+
+# espeak, which gives Piper its phonemes, says these in the voice's language. Other signs it drops,
+# in some places or in some languages, so they are written out.
+_READ = set("%&+=°€£@")
+_PAUSED_AT = set(".,;:!?'’\"“”()-–—…¿¡。，、！？；：।؟،")
+_NAMES = {"×": "times", "÷": "divided by", "±": "plus or minus", "≈": "about", "→": "to"}
+_NAMES |= {"^": "to the power", "℃": "degrees Celsius", "℉": "degrees Fahrenheit"}
+_NOT_SAID = re.compile(r"\b(?:sign|symbol|fullwidth|n-ary|vulgar fraction|greek \w+ letter)\b")
 
 
-def speakable(text: str, language: str) -> str:
-    """`text` without markup, code, formulas and emoji. Empty if no word is left."""
-    text = CODE_OR_FORMULA.sub(" ", text)
-    for pattern, replacement in _MARKUP + (_ENGLISH if language == "en" else []):
+def without_markup(text: str, starts_line: bool = True) -> str:
+    """Only at the start of a line is "-" a bullet, or ">" a quote."""
+    text = "\n" * starts_line + CODE_OR_FORMULA.sub(" ", unicodedata.normalize("NFC", text))
+    return _applied(_MARKUP, text)
+
+
+def speakable(text: str, language: str, starts_line: bool = True) -> str:
+    """`text` without markup, code, formulas and emoji, and with its signs as words."""
+    rules = _SPELLINGS + (_ENGLISH if language == "en" else []) + _PAUSES
+    return tidy("".join(map(_spoken, _applied(rules, without_markup(text, starts_line)))))
+
+
+def tidy(words: str) -> str:
+    """With no stray spaces. Empty if there is nothing to say."""
+    words = re.sub(r" (?=[.,;:!?](?: |$))", "", " ".join(words.split()))
+    return words if any(sign.isalnum() or sign in _READ for sign in words) else ""
+
+
+def _applied(rules: Rules, text: str) -> str:
+    for pattern, replacement in rules:
         text = re.sub(pattern, replacement, text)
-    text = "".join(
-        sign if unicodedata.category(sign)[0] in "LMN" or sign in _READ_OR_PAUSED_AT else " "
-        for sign in text
-    )
-    text = re.sub(r" (?=[.,;:!?](?: |$))", "", " ".join(text.split()))
-    return text if any(sign.isalnum() for sign in text) else ""
+    return text
 
 
-SHORTEST = 16  # characters, for a cut where there is no punctuation
-LONGEST = 160
+def _spoken(sign: str) -> str:
+    category = unicodedata.category(sign)
+    if sign in _READ or sign in _PAUSED_AT:
+        return sign
+    is_fraction = category == "No" and "FRACTION" in unicodedata.name(sign, "")
+    if category in ("Sm", "Sc") or is_fraction or sign in _NAMES or sign in "％‰‱′″§":
+        return f" {_name(sign)} "
+    return sign if category[0] in "LMN" else " "
+
+
+def _name(sign: str) -> str:
+    name = _NOT_SAID.sub("", unicodedata.name(sign, "").lower())
+    return _NAMES.get(sign) or name.replace("-", " ")
+
 
 _ABBREVIATION = r"(?<!\b[A-Z])(?<!\b[DMJS]r)(?<!\bMrs)(?<!\b(?:Ms|St|vs))(?<!\b(?:e\.g|i\.e))"
 _LIST_NUMBER = r"(?<!^\d)(?<!^\d\d)"
@@ -65,14 +136,18 @@ _CLAUSE_END = re.compile(
 _BEFORE_PHRASE = re.compile(
     r"\s(?=(?:and|but|or|that|which|who|while|because|with|in|on|at|for|from|to)\s)"
 )
-_SPACE = re.compile(r"\s")
+# Not beside a mark whose neighbours say what it means, so the next character must be there.
+_SPACE = re.compile(rf"(?<!{_DASH}|[*/·~=])\s(?!{_DASH}|[*/·=]|\Z)")
 # Markup that only makes sense whole, whether or not its end has been written yet.
 _INLINE = re.compile(
     r"\[[^\]\n]*(?:\]?\Z|\]\([^)\n]*)|\\\([^\n]*?(?:\\\)|\Z)|\$(?![\s\d])[^$\n]*\$?"
+    r"|<[A-Za-z!][^<>\n]{0,200}(?:>|\Z)"
 )
 
 
 class Clauses:
+    """Cuts text, as it is written, into pieces that can be spoken one at a time."""
+
     def __init__(self) -> None:
         self._pending = ""
 
