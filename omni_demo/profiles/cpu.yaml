@@ -11,7 +11,7 @@ voices:
     John: en/en_US/john/medium/en_US-john-medium.onnx
     Cori: en/en_GB/cori/high/en_GB-cori-high.onnx
 instruction: Answer in one or two sentences.
-max_tokens: 160
+max_tokens: 512
 temperature: 0
 media:
   picture_pixels: 1048576
