@@ -8,9 +8,9 @@ from contextlib import ExitStack, aclosing
 from functools import partial
 
 from omni_demo.conversation import Conversation, Event, Settings, Text, Turn
-from omni_demo.engines.cluster.parcels import pack
 from omni_demo.engines.cluster.routing import Router
 from omni_demo.engines.cluster.runtime import connected
+from omni_demo.engines.cluster.serialization import serialize
 from omni_demo.engines.loading import load_engine
 from omni_demo.engines.protocol import Abilities, Engine, Progress
 from omni_demo.errors import BusyError, EngineError, InputError
@@ -33,10 +33,16 @@ class ClusterEngine:
         with ExitStack() as stack:
             progress("Joining Ray" if address else "Starting Ray", None)
             stack.enter_context(connected(address))
-            from omni_demo.engines.cluster.fleet import deployed, media_store, placed  # imports Ray
+            from omni_demo.engines.cluster.deployment import (  # imports Ray
+                deployed,
+                media_store,
+                placed,
+            )
 
             profile, gpus_each = placed(profile, replicas)
-            self._links = stack.enter_context(deployed(partial(load, profile), replicas, gpus_each))
+            self._clients = stack.enter_context(
+                deployed(partial(load, profile), replicas, gpus_each)
+            )
             self._store = media_store()
             self.abilities = self._wait_until_loaded(progress)
             self._stack = stack.pop_all()
@@ -46,8 +52,8 @@ class ClusterEngine:
     @property
     def failure(self) -> BaseException | None:
         """A dead replica is replaced, so all is lost only when none can load."""
-        troubles = [link.trouble for link in self._links]
-        return EngineError(troubles[0]) if all(troubles) else None
+        errors = [client.load_error for client in self._clients]
+        return EngineError(errors[0]) if all(errors) else None
 
     async def prepare(self, conversation: Conversation, settings: Settings | None = None) -> None:
         async for _ in self._run(conversation, settings, draft=True):
@@ -62,17 +68,19 @@ class ClusterEngine:
     async def _run(
         self, conversation: Conversation, settings: Settings | None, draft: bool
     ) -> AsyncGenerator[Event, None]:
-        ready = [number for number, link in enumerate(self._links) if link.state.phase == "ready"]
+        ready = [
+            number for number, client in enumerate(self._clients) if client.state.phase == "ready"
+        ]
         if not ready:
             raise BusyError("The model is restarting. Try again in a moment.")
         chosen = self._router.choose(conversation, {n: self._busy[n] for n in ready}, draft)
         media = [item for turn in conversation.turns for item in turn.media]
-        request = pack((conversation, settings, draft), media)
+        request = serialize((conversation, settings, draft), media)
         reply: list[str] = []
         self._busy[chosen] += 1
         try:
             stored = await asyncio.to_thread(list, map(self._store, media))
-            async with aclosing(self._links[chosen].run(request, media, stored)) as events:
+            async with aclosing(self._clients[chosen].run(request, media, stored)) as events:
                 async for event in events:
                     if isinstance(event, Text):
                         reply.append(event.text)
@@ -85,10 +93,10 @@ class ClusterEngine:
     def _wait_until_loaded(self, progress: Progress) -> Abilities:
         """Reports the progress of the first replica that is still loading."""
         while True:
-            for link in self._links:
-                if link.trouble:
-                    raise EngineError(link.trouble)
-            states = [link.state for link in self._links]
+            for client in self._clients:
+                if client.load_error:
+                    raise EngineError(client.load_error)
+            states = [client.state for client in self._clients]
             loaded = [state.abilities for state in states if state.abilities]
             if len(loaded) == len(states):
                 return loaded[0]

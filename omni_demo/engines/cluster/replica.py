@@ -13,7 +13,7 @@ from typing import Literal
 import ray
 from ray import serve
 
-from omni_demo.engines.cluster.parcels import pack, unpack
+from omni_demo.engines.cluster.serialization import deserialize, serialize
 from omni_demo.engines.protocol import Abilities, Engine, Progress
 from omni_demo.errors import EngineError, OmniError, log_without_words
 from omni_demo.hosts.gpu import THREADS_BESIDE_GPU
@@ -38,7 +38,7 @@ STOPPED = State("stopped")
 
 
 @dataclass(frozen=True)
-class Wanted:
+class OpenRequests:
     """Of the requests numbered up to `latest`, those that still have a reader."""
 
     latest: int = 0
@@ -57,10 +57,10 @@ class Replica:
         self._polled_at = time.monotonic()
         self._running: dict[int, asyncio.Task[object]] = {}
 
-    async def state(self, known: State, wanted: Wanted) -> State:
+    async def state(self, known: State, still_open: OpenRequests) -> State:
         """Waits a while for a state other than `known`. The first call starts the loading."""
         self._polled_at = time.monotonic()
-        self._cancel_unwanted(wanted)
+        self._cancel_closed(still_open)
         if self._loader.ident is None:
             self._loader.start()
         for _ in range(LOOKS_PER_POLL):
@@ -79,9 +79,9 @@ class Replica:
 
     async def run(self, number: int, request: bytes, *media: Media) -> AsyncIterator[bytes]:
         """An answer's events, or none for a draft. An error, or STOPPED, may end them."""
-        conversation, settings, draft = unpack(request, media)
+        conversation, settings, draft = deserialize(request, media)
         if self._now().phase != "ready":
-            yield pack(STOPPED, media)
+            yield serialize(STOPPED, media)
             return
         task = asyncio.current_task()
         assert task
@@ -92,17 +92,21 @@ class Replica:
                 return
             async with aclosing(self._engine.answer(conversation, settings)) as events:
                 async for event in events:
-                    yield pack(event, media)
-        except Exception as error:  # noqa: BLE001 - raised by the link; Serve would log its words
+                    yield serialize(event, media)
+        except Exception as error:  # noqa: BLE001 - raised by the client; Serve would log its words
             told = _for_the_user(error)
-            yield pack(STOPPED if self._engine.failure else told, media)
+            yield serialize(STOPPED if self._engine.failure else told, media)
         finally:
             del self._running[number]
 
-    def _cancel_unwanted(self, wanted: Wanted) -> None:
+    def _cancel_closed(self, still_open: OpenRequests) -> None:
         """Serve's own cancel is quicker, but can be lost while a request is handed over."""
         for number, task in self._running.items():
-            if number <= wanted.latest and number not in wanted.numbers and not task.cancelling():
+            if (
+                number <= still_open.latest
+                and number not in still_open.numbers
+                and not task.cancelling()
+            ):
                 task.cancel()
 
     def _now(self) -> State:

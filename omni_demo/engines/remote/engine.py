@@ -6,23 +6,26 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Literal
 
-from omni_demo.conversation import Conversation, Event, Notice, Settings
+from omni_demo.conversation import Conversation, Event, Notice, Part, Settings
 from omni_demo.engines.admission import Admission, Reply, Request
+from omni_demo.engines.fitting import fit
 from omni_demo.engines.protocol import Abilities, Progress
-from omni_demo.engines.relay import Emit
-from omni_demo.engines.remote.adapting import ever_shorter, within_skills
-from omni_demo.engines.remote.packing import data_url
-from omni_demo.engines.remote.request import request_body
-from omni_demo.engines.remote.server import BROKEN, Line, Server
-from omni_demo.engines.remote.wire import Chunk, Model, Usage
+from omni_demo.engines.relay import Emit, in_thread
+from omni_demo.engines.remote.client import BROKEN, Client, Connection
+from omni_demo.engines.remote.request import data_url, request_body
+from omni_demo.engines.remote.response import Chunk, Model, Usage
 from omni_demo.engines.small_models.worker import Worker
 from omni_demo.engines.speech.narrator import narrated
 from omni_demo.engines.speech.vad import with_emptiness_told
 from omni_demo.engines.speech.voices import load_voices
 from omni_demo.errors import EngineError, OmniError, TooLongError
+from omni_demo.media import Clip
 from omni_demo.profiles.schema import RemoteProfile
 
 ASSUMED_CONTEXT_TOKENS = 32_768  # only shown, where the server does not say
+# Only the server can count tokens. These set no limit: they say how much each try leaves out.
+CHARACTERS_PER_FILE = 2000
+SHARE_KEPT = 0.6
 
 
 class RemoteEngine:
@@ -30,7 +33,7 @@ class RemoteEngine:
 
     def __init__(self, profile: RemoteProfile, progress: Progress) -> None:
         self._profile = profile
-        self._server = Server(profile)
+        self._client = Client(profile)
         self.admission = Admission(profile, profile.answers_at_once)
         voices = None if profile.text_only else profile.voices
         self._piper = load_voices(voices, progress) if voices else {}
@@ -67,25 +70,25 @@ class RemoteEngine:
         )
 
     async def _greet(self) -> None:
-        async with self._server.connect() as line:
-            self._meet(await line.model())
+        async with self._client.connect() as connection:
+            self._meet(await connection.model())
 
     async def _respond(self, request: Request) -> Reply:
-        async with self.admission.queue.place, self._server.connect() as line:
+        async with self.admission.queue.place, self._client.connect() as connection:
             # Asked each time: it may have restarted, and a refusal now spares a long upload.
-            self._meet(await line.model())
+            self._meet(await connection.model())
             voice = request.voice(self.abilities.voices)
             settings = replace(request.settings, voice=voice)
             piper = self._piper[voice] if voice and voice not in self._model.voices else None
             async with narrated(request.emit, piper, request.stopwatch, self._worker) as emit:
                 with request.stopwatch.stage("server"):
                     given, finish, usage = await self._ask(
-                        line, request.conversation, settings, emit
+                        connection, request.conversation, settings, emit
                     )
         return Reply(given, usage.prompt_tokens, usage.completion_tokens, finish)
 
     async def _ask(
-        self, line: Line, conversation: Conversation, settings: Settings, emit: Emit
+        self, connection: Connection, conversation: Conversation, settings: Settings, emit: Emit
     ) -> tuple[Conversation, Literal["stop", "length"], Usage]:
         """Where the server finds the conversation too long, try again with less of its past."""
         model = self._model
@@ -98,7 +101,7 @@ class RemoteEngine:
         async for given, left_out in ever_shorter(conversation):
             body = await asyncio.to_thread(request_body, given, settings, self._profile, model)
             try:
-                async with line.stream(body) as chunks:
+                async with connection.stream(body) as chunks:
                     for notice in (*unusable, *left_out):
                         emit(notice)
                     return given, *await _pass_on(chunks, emit, said)
@@ -125,3 +128,43 @@ async def _pass_on(
     if reason not in ("stop", "length"):
         raise EngineError(f"The model's server ended the answer early ({reason[:40]!r}).")
     return "length" if reason == "length" else "stop", usage
+
+
+def within_skills(
+    conversation: Conversation, profile: RemoteProfile
+) -> tuple[Conversation, list[Notice]]:
+    """A video loses its sound for a model that cannot hear, and its frames for a blind one."""
+    hears = bool(profile.skills & {"speech", "sounds"})
+
+    def usable(part: Part) -> Part:
+        if not isinstance(part, Clip) or not part.soundtrack or (hears and profile.sees):
+            return part
+        return replace(part, soundtrack=None) if profile.sees else part.soundtrack
+
+    lost = "sound" if profile.sees else "pictures"
+    notices = [
+        Notice(f"{media.name}: its {lost} cannot be used by this model.")
+        for media in conversation.turns[-1].media
+        if usable(media) is not media
+    ]
+    turns = (replace(turn, parts=tuple(map(usable, turn.parts))) for turn in conversation.turns)
+    return Conversation(tuple(turns)), notices
+
+
+async def ever_shorter(
+    conversation: Conversation,
+) -> AsyncIterator[tuple[Conversation, list[Notice]]]:
+    """The conversation, then with less and less of its past, down to its latest turn."""
+    latest = _size(Conversation(conversation.turns[-1:]))
+    shorter = conversation
+    yield shorter, []
+    while past := _size(shorter) - latest:
+        steps = fit(conversation, _size, latest + int(past * SHARE_KEPT))
+        shorter, notices = await in_thread(steps, lambda event: None)
+        yield shorter, notices
+
+
+def _size(conversation: Conversation) -> int:
+    return sum(
+        len(turn.text) + len(turn.media) * CHARACTERS_PER_FILE for turn in conversation.turns
+    )

@@ -13,10 +13,10 @@ import psutil
 import pytest
 import ray
 
+from omni_demo.engines.cluster.deployment import placed
 from omni_demo.engines.cluster.engine import ClusterEngine
-from omni_demo.engines.cluster.fleet import placed
 from omni_demo.engines.cluster.runtime import SETTINGS
-from omni_demo.engines.remote.packing import data_url
+from omni_demo.engines.remote.request import data_url
 from omni_demo.errors import EngineError, InputError
 from omni_demo.profiles import load_profile
 from tests.engines.cluster.reporter import PROFILE, Chat, photo

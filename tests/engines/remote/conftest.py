@@ -1,6 +1,6 @@
 import pytest
 
-from tests.engines.remote.fronting import other_server
+from tests.engines.remote.servers import other_server
 from tests.web.servers import eventually, in_thread
 
 

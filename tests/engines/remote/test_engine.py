@@ -24,7 +24,7 @@ from omni_demo.conversation import (
 from omni_demo.media import SAMPLE_RATE, Picture, Reader, Sound
 from omni_demo.presets import ASSETS
 from omni_demo.profiles import load_profile
-from tests.engines.remote.fronting import HELLO, events_of, front, only, profile_for, text_of
+from tests.engines.remote.servers import HELLO, events_of, front, only, profile_for, text_of
 from tests.media.make import UPRIGHT, beep, card, corners, loud_spans
 from tests.web.scripted import PROFILE, endless, tone
 from tests.web.servers import eventually

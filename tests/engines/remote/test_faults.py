@@ -11,7 +11,7 @@ import pytest
 from omni_demo.conversation import Settings, Text
 from omni_demo.engines.loading import load_engine
 from omni_demo.errors import BusyError, EngineError, InputError
-from tests.engines.remote.fronting import (
+from tests.engines.remote.servers import (
     HELLO,
     delta,
     events_of,

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from omni_demo.conversation import Conversation, Notice, Turn
-from omni_demo.engines.remote.packing import data_url
+from omni_demo.engines.remote.request import data_url
 from omni_demo.errors import InputError
 from omni_demo.media import SAMPLE_RATE, Clip, Picture, Sound
-from tests.engines.remote.fronting import events_of, front, only, refusal, text_of
+from tests.engines.remote.servers import events_of, front, only, refusal, text_of
 from tests.media.make import beep, card, loud_spans, number_on, numbered, read
 
 PICTURE = Picture("card.png", np.asarray(card()), 96, 64)

@@ -12,7 +12,7 @@ from omni_demo.measure.check import engine_process
 from omni_demo.measure.check.steps import run_check
 from omni_demo.presets import ASSETS, Preset
 from omni_demo.profiles import load_profile
-from tests.engines.remote.fronting import profile_for
+from tests.engines.remote.servers import profile_for
 from tests.web.scripted import ScriptedEngine
 
 CPU = load_profile("cpu").model_copy(update={"skills": frozenset(["speech"])})

@@ -13,8 +13,8 @@ from ray.serve.exceptions import RayServeException
 from ray.serve.handle import DeploymentHandle
 
 from omni_demo.conversation import Event
-from omni_demo.engines.cluster.parcels import unpack
-from omni_demo.engines.cluster.replica import STOPPED, State, Wanted
+from omni_demo.engines.cluster.replica import STOPPED, OpenRequests, State
+from omni_demo.engines.cluster.serialization import deserialize
 from omni_demo.errors import EngineError, OmniError
 from omni_demo.media import Media
 
@@ -25,14 +25,14 @@ SILENT_SECONDS = 20  # with no word from a replica, after which we ask whether i
 log = logging.getLogger(__name__)
 
 
-class Link:
+class ReplicaClient:
     def __init__(self, handle: DeploymentHandle) -> None:
         self.state = STOPPED
-        self.trouble: str | None = None  # why it last failed to load, until it has loaded
+        self.load_error: str | None = None  # why it last failed to load, until it has loaded
         self._handle = handle
         self._streaming = handle.options(method_name="run", stream=True)
         self._responses: set[Any] = set()
-        self._wanted = Wanted()  # replaced whole, since the watcher's thread reads it
+        self._open = OpenRequests()  # replaced whole, since the watcher's thread reads it
         self._has_loaded = False
         self._closed = False
         self._watcher = threading.Thread(target=self._watch, daemon=True)
@@ -43,13 +43,13 @@ class Link:
     ) -> AsyncGenerator[Event, None]:
         if self.state.phase != "ready":
             raise EngineError(LOST)
-        number = self._wanted.latest + 1
-        self._wanted = Wanted(number, self._wanted.numbers | {number})
+        number = self._open.latest + 1
+        self._open = OpenRequests(number, self._open.numbers | {number})
         response: Any = self._streaming.remote(number, request, *stored)
         self._responses.add(response)
         try:
-            async for parcel in response:
-                item = unpack(parcel, media)
+            async for data in response:
+                item = deserialize(data, media)
                 if isinstance(item, OmniError):
                     raise item
                 if isinstance(item, State):
@@ -61,7 +61,7 @@ class Link:
                 self._enter(STOPPED)  # now, so that the next turn cannot come here
             raise EngineError(LOST) from error
         finally:
-            self._wanted = Wanted(self._wanted.latest, self._wanted.numbers - {number})
+            self._open = OpenRequests(self._open.latest, self._open.numbers - {number})
             self._responses.discard(response)
             response.cancel()
 
@@ -72,7 +72,7 @@ class Link:
 
     def _watch(self) -> None:
         while not self._closed:
-            poll = self._handle.state.remote(self.state, self._wanted)
+            poll = self._handle.state.remote(self.state, self._open)
             self._responses.add(poll)
             try:
                 self._enter(poll.result(timeout_s=SILENT_SECONDS))
@@ -94,9 +94,9 @@ class Link:
         if state == before or self._closed:
             return
         if state.phase == "ready":
-            self.trouble, self._has_loaded = None, True
+            self.load_error, self._has_loaded = None, True
         elif state.phase == "unloadable":
-            self.trouble = state.text
+            self.load_error = state.text
             if self._has_loaded:  # else the engine raises it
                 log.error("%s: %s", self._handle.app_name, state.text)
         if before.phase == "ready":

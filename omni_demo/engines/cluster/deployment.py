@@ -9,7 +9,7 @@ import cachetools
 import ray
 from ray import serve
 
-from omni_demo.engines.cluster.link import Link
+from omni_demo.engines.cluster.client import ReplicaClient
 from omni_demo.engines.cluster.replica import Replica
 from omni_demo.engines.protocol import Engine, Progress
 from omni_demo.errors import EngineError
@@ -21,7 +21,7 @@ from omni_demo.profiles import CascadeProfile, Profile
 @contextmanager
 def deployed(
     load: Callable[[Progress], Engine], replicas: int, gpus_each: int
-) -> Iterator[list[Link]]:
+) -> Iterator[list[ReplicaClient]]:
     """Each replica is an application of its own, which lets us choose the one that answers."""
     deployment = serve.deployment(Replica).options(
         ray_actor_options={"num_cpus": 0, "num_gpus": gpus_each},
@@ -45,10 +45,10 @@ def deployed(
             raise EngineError(
                 f"Ray could not start a replica ({cause}). Is omni-demo installed on every node?"
             ) from error
-        links = [Link(handle) for handle in handles]
-        for link in links:
-            undo.callback(link.close)
-        yield links
+        clients = [ReplicaClient(handle) for handle in handles]
+        for client in clients:
+            undo.callback(client.close)
+        yield clients
 
 
 def _delete(applications: list[str]) -> None:

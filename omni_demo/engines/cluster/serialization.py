@@ -8,21 +8,21 @@ from typing import Any
 from omni_demo.media import Media
 
 
-def pack(value: object, media: Sequence[Media]) -> bytes:
+def serialize(value: object, media: Sequence[Media]) -> bytes:
     places = {id(item): place for place, item in enumerate(media)}
 
-    class Packer(pickle.Pickler):
+    class Pickler(pickle.Pickler):
         def persistent_id(self, item: object) -> int | None:
             return places.get(id(item))
 
-    parcel = io.BytesIO()
-    Packer(parcel).dump(value)
-    return parcel.getvalue()
+    data = io.BytesIO()
+    Pickler(data).dump(value)
+    return data.getvalue()
 
 
-def unpack(parcel: bytes, media: Sequence[Media]) -> Any:
-    class Unpacker(pickle.Unpickler):
+def deserialize(data: bytes, media: Sequence[Media]) -> Any:
+    class Unpickler(pickle.Unpickler):
         def persistent_load(self, place: int) -> Media:
             return media[place]
 
-    return Unpacker(io.BytesIO(parcel)).load()
+    return Unpickler(io.BytesIO(data)).load()

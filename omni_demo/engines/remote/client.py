@@ -14,7 +14,7 @@ from http import HTTPStatus
 import httpx2
 from pydantic import ValidationError
 
-from omni_demo.engines.remote.wire import Chunk, Failure, Model, Models, Problem
+from omni_demo.engines.remote.response import Chunk, Failure, Model, Models, Problem
 from omni_demo.errors import BusyError, EngineError, InputError, OmniError, TooLongError
 from omni_demo.profiles.schema import RemoteProfile
 
@@ -27,7 +27,7 @@ OVERFLOW = re.compile(r"maximum (context|model) length|At most \d+ \w+\(s\)")
 logger = logging.getLogger(__name__)
 
 
-class Server:
+class Client:
     def __init__(self, profile: RemoteProfile) -> None:
         self._profile = profile
         self._tls = httpx2.create_ssl_context()  # slow to make, so made once
@@ -42,7 +42,7 @@ class Server:
             self._headers[b"Authorization"] = f"Bearer {key}".encode()
 
     @asynccontextmanager
-    async def connect(self) -> AsyncIterator["Line"]:
+    async def connect(self) -> AsyncIterator["Connection"]:
         """A connection for one answer. Leaving closes it, which makes the server cancel."""
         profile = self._profile
         timeout = httpx2.Timeout(profile.silence_seconds, connect=profile.connect_seconds)
@@ -50,7 +50,7 @@ class Server:
             async with httpx2.AsyncClient(
                 base_url=str(profile.url), headers=self._headers, timeout=timeout, verify=self._tls
             ) as client:
-                yield Line(client, profile)
+                yield Connection(client, profile)
         except httpx2.ConnectError as error:
             logger.warning("Could not connect to the model's server: %s", error)
             if "CERTIFICATE_VERIFY_FAILED" in str(error):
@@ -69,7 +69,7 @@ class Server:
             raise EngineError(BROKEN) from error
 
 
-class Line:
+class Connection:
     def __init__(self, client: httpx2.AsyncClient, profile: RemoteProfile) -> None:
         self._client = client
         self._profile = profile
