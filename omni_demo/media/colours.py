@@ -1,4 +1,4 @@
-"""A video frame as RGBA, also in the colour spaces that FFmpeg's scaler refuses."""
+"""A video frame as RGB, also in the colour spaces that FFmpeg's scaler refuses."""
 
 import errno
 from functools import partial
@@ -6,8 +6,12 @@ from functools import partial
 import av
 import numpy as np
 from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
+from PIL import Image
 
 from omni_demo.errors import InputError
+from omni_demo.media.forms import Pixels
+from omni_demo.media.hdr import HDR_TRANSFERS, tone_mapped
+from omni_demo.media.pixels import to_rgb
 from omni_demo.media.sampling import Size
 
 # Colour spaces go by their numbers in ITU-T H.273.
@@ -25,12 +29,21 @@ UNSUPPORTED = {
 }
 
 
-def to_rgba(reformatter: VideoReformatter, frame: av.VideoFrame, size: Size) -> np.ndarray:
-    """(height, width, 4), in 8 bits."""
+def frame_to_rgb(reformatter: VideoReformatter, frame: av.VideoFrame, size: Size) -> Pixels:
+    if frame.color_trc in HDR_TRANSFERS:
+        deep = _scaled(reformatter, frame, size, "rgba64le")
+        return tone_mapped(deep[..., :3], frame.color_trc, frame.color_primaries)
+    return np.asarray(to_rgb(Image.fromarray(_scaled(reformatter, frame, size, "rgba")), size))
+
+
+def _scaled(
+    reformatter: VideoReformatter, frame: av.VideoFrame, size: Size, rgba_format: str
+) -> np.ndarray:
+    """(height, width, 4)."""
     space, usual = frame.colorspace, Colorspace.ITU709
     scaled = partial(reformatter.reformat, frame, *size, interpolation="BICUBIC", threads=1)
     try:
-        return scaled("rgba").to_ndarray()
+        return scaled(rgba_format).to_ndarray()
     except av.FFmpegError as error:
         if error.errno != errno.EOPNOTSUPP:
             raise
@@ -40,7 +53,7 @@ def to_rgba(reformatter: VideoReformatter, frame: av.VideoFrame, size: Size) -> 
                 f"its colours are stored as {form}, which is not supported."
             ) from error
     if space == RESERVED:
-        return scaled("rgba", src_colorspace=usual).to_ndarray()
+        return scaled(rgba_format, src_colorspace=usual).to_ndarray()
     # With the same space named on both sides, the scaler resizes the planes and mixes none.
     planes = scaled("yuva444p16le", usual, usual, dst_color_range=ColorRange.JPEG).to_ndarray()
     luma, first, second, alpha = np.moveaxis(planes / np.float32(65535), -1, 0)

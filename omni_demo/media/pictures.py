@@ -7,7 +7,7 @@ import math
 import struct
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
 import numpy as np
@@ -18,7 +18,9 @@ from PIL.ImageFile import ImageFile
 from omni_demo.errors import InputError
 from omni_demo.media.animations import as_played, check_animation
 from omni_demo.media.cancelling import stop_if_cancelled
+from omni_demo.media.container import open_container
 from omni_demo.media.forms import Clip, Picture, Pixels
+from omni_demo.media.hdr import HDR_TRANSFERS, tone_mapped
 from omni_demo.media.limits import Budget, Limits
 from omni_demo.media.pixels import to_rgb
 from omni_demo.media.sampling import Size, sample_times, sampling_notices, shrunk
@@ -108,12 +110,26 @@ def _decode_still(file: BinaryIO, image: ImageFile, budget: Budget, limits: Limi
     else:
         if image.format == "HEIF" and _heif_is_cut_short(file):
             notices.append(DAMAGED)
-    return Picture("", _upright(image, size), *_upright_size(image, stored_size), tuple(notices))
+    pixels = _upright(image, size)
+    transfer, primaries = _colour_tags(file, image)
+    if transfer in HDR_TRANSFERS:
+        pixels = tone_mapped(pixels, transfer, primaries)
+    return Picture("", pixels, *_upright_size(image, stored_size), tuple(notices))
 
 
 def _load(image: ImageFile, size: Size) -> None:
     image.draft(None, (2 * size[0], 2 * size[1]))  # a JPEG can skip detail that would be lost
     image.load()
+
+
+def _colour_tags(file: BinaryIO, image: ImageFile) -> tuple[int, int]:
+    """The transfer function and the primaries, or zeros where the picture states none."""
+    if image.format == "AVIF":  # Pillow does not hand these on
+        with suppress(InputError, IndexError), open_container(file) as container:
+            codec = container.streams.video[0].codec_context
+            return codec.color_trc, codec.color_primaries
+    tags = image.info.get("nclx_profile", {})
+    return tags.get("transfer_characteristics", 0), tags.get("color_primaries", 0)
 
 
 def _heif_is_cut_short(file: BinaryIO) -> bool:

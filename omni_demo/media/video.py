@@ -12,10 +12,9 @@ from av.video.reformatter import VideoReformatter
 from PIL import Image, ImageOps
 
 from omni_demo.media.cancelling import stop_if_cancelled
-from omni_demo.media.colours import to_rgba
+from omni_demo.media.colours import frame_to_rgb
 from omni_demo.media.container import Demuxer, open_container
 from omni_demo.media.forms import Pixels
-from omni_demo.media.pixels import to_rgb
 from omni_demo.media.sampling import Size, on_screen, shrunk
 from omni_demo.media.survey import Track
 
@@ -83,9 +82,7 @@ class VideoTrack:
     def _as_shown(self, frame: av.VideoFrame, pixel_shape: Fraction) -> tuple[Size, Pixels]:
         """The size at which a player shows the frame, and its upright pixels within the budget."""
         size = max(1, round(frame.width * pixel_shape)), frame.height
-        small = shrunk(size, self._max_pixels)
-        rgba = to_rgba(self._reformatter, frame, small)
-        pixels = np.asarray(to_rgb(Image.fromarray(rgba), small))
+        pixels = frame_to_rgb(self._reformatter, frame, shrunk(size, self._max_pixels))
         if matrix := frame.side_data.get("DISPLAYMATRIX"):
             # The stored point (x, y) is shown at (xx * x + yx * y, xy * x + yy * y).
             (xx, xy, _), (yx, yy, _), _ = np.frombuffer(matrix, np.int32).reshape(3, 3).tolist()
