@@ -1,7 +1,7 @@
 """Any file becomes a Picture, a Sound or a Clip."""
 
 from omni_demo.media.forms import SAMPLE_RATE, Clip, Media, Picture, Pixels, Samples, Sound
-from omni_demo.media.limits import Budget, Limits
+from omni_demo.media.limits import Budget, Limits, SelectiveBudget
 from omni_demo.media.reader import Reader, decoded_bytes
 from omni_demo.media.wav import write_wav
 
@@ -15,6 +15,7 @@ __all__ = [
     "Pixels",
     "Reader",
     "Samples",
+    "SelectiveBudget",
     "Sound",
     "decoded_bytes",
     "write_wav",

@@ -52,7 +52,7 @@ class Sound:
 @dataclass(frozen=True, eq=False)
 class Clip:
     name: str
-    frames: tuple[Pixels, ...]  # all one size; the clip is cut into equal spans, one frame a span
+    frames: tuple[Pixels, ...]  # all one size; evenly spaced, except under a SelectiveBudget
     times: tuple[float, ...]  # the second at which each frame is on screen
     seconds: float
     width: int  # as a player shows it, before any shrinking
@@ -67,7 +67,7 @@ class Clip:
     @cached_property
     def digest(self) -> str:
         sound = self.soundtrack.digest if self.soundtrack else "silent"
-        return _digest(f"clip {self.seconds} {sound}", *self.frames)
+        return _digest(f"clip {self.seconds} {self.times} {sound}", *self.frames)
 
 
 Media = Picture | Sound | Clip

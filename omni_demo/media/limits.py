@@ -24,3 +24,9 @@ class Budget(Section):
     @property
     def max_frames(self) -> int:
         return max(1, self.video_tokens // self.frame_tokens)
+
+
+class SelectiveBudget(Budget):
+    """For a model that takes only a few frames, and is told the time of each."""
+
+    candidate_frames: PositiveInt = 32  # of which it is shown those that differ most

@@ -23,7 +23,7 @@ from omni_demo.media.forms import Clip, Picture, Pixels
 from omni_demo.media.hdr import HDR_TRANSFERS, tone_mapped
 from omni_demo.media.limits import Budget, Limits
 from omni_demo.media.pixels import to_rgb
-from omni_demo.media.sampling import Size, sample_times, sampling_notices, shrunk
+from omni_demo.media.sampling import Size, fitted, sample_times, shrunk
 from omni_demo.media.wording import DAMAGED, UNREADABLE, too_long, too_many_pixels
 
 pillow_heif.register_heif_opener()
@@ -176,9 +176,9 @@ def _decode_animation(file: BinaryIO, budget: Budget, limits: Limits) -> Clip:
             image.seek(index)
             image.load()  # each frame is drawn over the last, so none can be skipped
         frames.append(_upright(image, size))
-    notices += sampling_notices(seconds, budget)
     width, height = _upright_size(image, stored_size)
-    return Clip("", tuple(frames), times, seconds, width, height, notices=tuple(notices))
+    clip = Clip("", tuple(frames), times, seconds, width, height, notices=tuple(notices))
+    return fitted(clip, budget)
 
 
 def _upright(image: Image.Image, size: Size) -> Pixels:

@@ -5,7 +5,7 @@ from typing import BinaryIO
 from omni_demo.errors import InputError
 from omni_demo.media.forms import SAMPLE_RATE, Clip, Sound
 from omni_demo.media.limits import Budget, Limits
-from omni_demo.media.sampling import sample_times, sampling_notices
+from omni_demo.media.sampling import fitted, sample_times
 from omni_demo.media.sound import SoundTrack
 from omni_demo.media.survey import Survey, check_length, survey
 from omni_demo.media.video import VideoTrack
@@ -44,8 +44,8 @@ def _decode_clip(file: BinaryIO, found: Survey, budget: Budget, limits: Limits) 
     sound = _decode_sound(file, found, limits, origin)
     soundtrack = Sound("", sound.finish(seconds)) if sound and not sound.silent else None
     damaged = video.damaged or bool(sound and sound.damaged)
-    notices = (*_notices(found, damaged), *sampling_notices(seconds, budget))
-    return Clip("", video.frames, times, seconds, *video.size, soundtrack, notices)
+    clip = Clip("", video.frames, times, seconds, *video.size, soundtrack, _notices(found, damaged))
+    return fitted(clip, budget)
 
 
 def _decode_sound(

@@ -1,11 +1,21 @@
 """Which moments of a video a model is shown, and at what size."""
 
+import bisect
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import TypeVar
 
-from omni_demo.media.limits import Budget
+import numpy as np
+from PIL import Image
+
+from omni_demo.media.forms import Clip, Pixels
+from omni_demo.media.limits import Budget, SelectiveBudget
 from omni_demo.media.wording import duration
+
+CANDIDATES_PER_SECOND = 3  # at most, so that a short clip stays quick to read
+GRID = 64  # cells a side: averaging over a cell removes noise, and keeps a changed word
+VISIBLE_LEVELS = 10  # of 255, in any one cell
 
 Size = tuple[int, int]  # (width, height)
 Frame = TypeVar("Frame")
@@ -21,19 +31,56 @@ def shrunk(size: Size, max_pixels: int) -> Size:
 def sample_times(seconds: float, budget: Budget) -> tuple[float, ...]:
     """The middles of equal spans that cover the whole video."""
     count = min(budget.max_frames, _frames_at_full_rate(seconds, budget))
+    if isinstance(budget, SelectiveBudget):
+        count = max(count, min(budget.candidate_frames, round(seconds * CANDIDATES_PER_SECOND)))
     return tuple((span + 0.5) * seconds / count for span in range(count))
 
 
-def sampling_notices(seconds: float, budget: Budget) -> list[str]:
-    count = budget.max_frames
-    if _frames_at_full_rate(seconds, budget) <= count:
-        return []
-    if count == 1:
-        return [f"the model sees one frame, from the middle of its {duration(seconds)}."]
-    return [
-        f"to fit the model, {count} frames were taken from its whole {duration(seconds)}, "
-        f"one every {duration(seconds / count)}."
-    ]
+def fitted(clip: Clip, budget: Budget) -> Clip:
+    """Of the frames at `sample_times`, those that the model is shown. A notice says if few."""
+    count, wanted = len(clip.frames), _frames_at_full_rate(clip.seconds, budget)
+    kept = list(range(count))
+    if isinstance(budget, SelectiveBudget):
+        kept = _most_different(clip.frames, min(budget.max_frames, wanted))
+    notices = clip.notices
+    if len(kept) < wanted:
+        notices += (_sampling_notice(clip.seconds, count, len(kept), budget),)
+    frames, times = zip(*((clip.frames[index], clip.times[index]) for index in kept), strict=True)
+    return replace(clip, frames=frames, times=times, notices=notices)
+
+
+def _sampling_notice(seconds: float, count: int, kept: int, budget: Budget) -> str:
+    if budget.max_frames == 1:
+        return f"the model sees one frame, from the middle of its {duration(seconds)}."
+    taken = (
+        f"{count} frames were taken from its whole {duration(seconds)}, "
+        f"one every {duration(seconds / count)}"
+    )
+    if kept == 1:
+        return f"{taken}. They look alike, so the model sees one."
+    if kept < count:
+        return f"{taken}. The model sees the {kept} that differ most."
+    return f"to fit the model, {taken}."
+
+
+def _most_different(frames: Sequence[Pixels], most: int) -> list[int]:
+    """Starts in the middle, and keeps adding the frame that is least like any so far."""
+    small = [Image.fromarray(each).resize((GRID, GRID), Image.Resampling.BOX) for each in frames]
+    cells = np.array(small, np.int16).reshape(len(frames), -1)
+    distances = np.zeros((len(frames), len(frames)))  # only the kept frames' rows are filled
+    kept = [newest := len(frames) // 2]
+    while len(kept) < most:
+        changes = np.abs(cells - cells[newest])
+        distances[newest] = changes.mean(axis=1) * (changes.max(axis=1) >= VISIBLE_LEVELS)
+        novelty = distances[kept].min(axis=0)
+        if not novelty.any():  # every scene is in, but the return to one is worth showing too
+            for index in range(len(frames)):
+                after = bisect.bisect(kept, index)
+                novelty[index] = distances[kept[max(0, after - 1) : after + 1], index].min()
+        if not novelty.any():
+            break
+        bisect.insort(kept, newest := int(novelty.argmax()))
+    return kept
 
 
 def on_screen(

@@ -15,7 +15,7 @@ from pydantic import (
 )
 
 from omni_demo.conversation import Settings
-from omni_demo.media.limits import Budget, Limits
+from omni_demo.media.limits import Budget, Limits, SelectiveBudget
 from omni_demo.yaml_files import Section
 
 Skill = Literal["pictures", "video", "speech", "sounds", "translation", "reasoning"]
@@ -61,6 +61,7 @@ class Voices(Section):
 
 class CascadeProfile(CommonProfile):
     engine: Literal["cascade"]
+    media: SelectiveBudget
     listener: ModelSource  # a Whisper checkpoint, as transformers saves it
     writer: ModelSource  # a vision-language checkpoint with a chat template, likewise
     voices: Voices

@@ -49,7 +49,9 @@ def write_video(path, rgb, transfer, container="matroska", codec="ffv1"):
 def test_hdr_video_gives_the_colour_that_a_screen_shows(tmp_path, transfer, colour):
     for tag in (transfer, BT709):
         write_video(tmp_path / str(tag), encoded(colour, transfer), tag)
-    mapped, unmapped = (read(tmp_path / str(tag)).frames[0][32, 32] for tag in (transfer, BT709))
+    mapped, unmapped = (
+        read(tmp_path / str(tag)).frames[0][32, 32].tolist() for tag in (transfer, BT709)
+    )
     assert mapped == pytest.approx(colour, abs=5)
     assert unmapped != pytest.approx(colour, abs=5)
 
@@ -62,7 +64,7 @@ def test_an_hdr_photo_gives_the_colour_that_a_screen_shows(tmp_path, transfer):
         tmp_path / "a.heic", quality=95, transfer_characteristics=transfer, color_primaries=BT2020
     )
     for name in ("a.avif", "a.heic"):
-        assert read(tmp_path / name).pixels[32, 32] == pytest.approx(colour, abs=8)
+        assert read(tmp_path / name).pixels[32, 32].tolist() == pytest.approx(colour, abs=8)
 
 
 @pytest.mark.parametrize("transfer", [PQ, HLG])
@@ -77,4 +79,5 @@ def test_highlights_stay_apart_and_leave_the_middle_tones_alone(transfer):
 @needs_shared
 @pytest.mark.parametrize("name", ["red-pq.mp4", "red-hlg.mp4"])
 def test_reported_red_videos_are_red(name):
-    assert read(SHARED / "reports" / name).frames[0][50, 50] == pytest.approx((255, 0, 0), abs=5)
+    pixel = read(SHARED / "reports" / name).frames[0][50, 50]
+    assert pixel.tolist() == pytest.approx((255, 0, 0), abs=5)

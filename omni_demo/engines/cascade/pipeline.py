@@ -6,7 +6,6 @@ from functools import cache
 
 from omni_demo.conversation import Conversation, Event, Notice, Text, Trace
 from omni_demo.engines.admission import Reply, Request
-from omni_demo.engines.cascade.frames import without_repeats
 from omni_demo.engines.cascade.models import load_writer
 from omni_demo.engines.cascade.prompt import Wording
 from omni_demo.engines.cascade.writer import Token, write
@@ -106,8 +105,7 @@ class Pipeline:
         writer = self.writer
         reply_tokens = min(request.max_tokens, self.context_tokens // 2)
         room = self.context_tokens - reply_tokens
-        conversation, notices = without_repeats(request.conversation)
-        yield from notices
+        conversation = request.conversation
         transcripts = yield from hear(
             self.listener, conversation, lambda text: len(writer.tokenizer.encode(text)) < room
         )

@@ -69,13 +69,11 @@ async def test_silence_is_not_answered_with_invented_words(cpu_engine):
 
 
 async def test_a_soundtrack_is_heard_unless_the_settings_say_not(cpu_engine, photo, question):
-    clip = Clip("clip.mp4", (photo.pixels,) * 3, (0, 1, 2), question.seconds, 9, 9, question)
+    clip = Clip("clip.mp4", (photo.pixels,), (1,), question.seconds, 9, 9, question)
     heard = await ask(cpu_engine, chat("What is this?", clip), max_tokens=1)
     deaf = await ask(cpu_engine, chat("What is this?", clip), max_tokens=1, hear_videos=False)
     assert heard.heard[0][0] == "clip.mp4" and deaf.heard == []
     assert heard.done.prompt_tokens > deaf.done.prompt_tokens
-    assert "1 of 3 sampled frames" in heard.notices
-    assert len(heard.done.given.turns[0].media[0].frames) == 1
 
 
 async def test_speech_starts_while_the_answer_is_still_written(cpu_engine):

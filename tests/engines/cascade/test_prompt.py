@@ -1,6 +1,5 @@
 import numpy as np
 
-from omni_demo.engines.cascade.frames import without_repeats
 from omni_demo.engines.cascade.onnx_writer import labels
 from omni_demo.engines.cascade.prefixes import Prefixes
 from omni_demo.engines.cascade.prompt import Wording
@@ -33,14 +32,6 @@ def test_the_same_picture_twice_is_shown_twice(pipeline):
     picture = Picture("x", GREY, 9, 9)
     prompt = pipeline.writer.layout.positions(chat("Same?", picture, picture), Wording("", "", {}))
     assert sum(isinstance(position, tuple) for position in prompt) == 2 * 64
-
-
-def test_a_noisy_copy_of_a_frame_is_dropped_but_a_small_change_is_kept():
-    noisy = GREY + np.random.default_rng(0).integers(0, 8, GREY.shape, np.uint8)
-    marked = GREY.copy()
-    marked[100:108, 200:204] = 0
-    thinned, _ = without_repeats(chat("", Clip("x", (GREY, noisy, marked), (0, 1, 2), 3, 9, 9)))
-    assert thinned.turns[0].media[0].times == (0, 2)
 
 
 def test_kept_keys_and_values_stay_within_their_bytes_and_the_oldest_go_first(pipeline):

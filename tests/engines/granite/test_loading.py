@@ -15,7 +15,8 @@ from omni_demo.errors import EngineError
 from omni_demo.hosts import memory
 from omni_demo.hosts.gpu import Gpu
 from omni_demo.hosts.memory import GB, fitted_plan, smallest_plan
-from omni_demo.media.sampling import sample_times, sampling_notices
+from omni_demo.media import Clip
+from omni_demo.media.sampling import fitted, sample_times
 from omni_demo.profiles import load_profile
 from tests.engines.cascade.asking import ask, chat
 from tests.engines.granite.answers import QUESTION, running
@@ -85,8 +86,11 @@ def test_the_plan_fills_a_card_without_overflowing_it(size, gibibytes, answers):
 def test_no_notice_speaks_of_frames_that_the_model_never_sees(size):
     profile = load_profile(f"granite-speech-3.3-{size}")
     for seconds in (0.1, profile.limits.recording_seconds):
-        assert len(sample_times(seconds, profile.media)) <= 2
-        assert not sampling_notices(seconds, profile.media)
+        times = sample_times(seconds, profile.media)
+        assert len(times) <= 2
+        assert not fitted(
+            Clip("", (None,) * len(times), times, seconds, 1, 1), profile.media
+        ).notices
 
 
 def test_a_card_that_is_too_small_is_refused_before_any_download(monkeypatch):
