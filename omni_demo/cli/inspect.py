@@ -10,7 +10,7 @@ from omni_demo.cli.options import Json, Model
 from omni_demo.engines.admission import check_kind
 from omni_demo.engines.choosing import profile_for
 from omni_demo.media import Reader, inspection
-from omni_demo.terminal import show_facts
+from omni_demo.terminal import say, show_facts
 
 
 def inspect(
@@ -26,7 +26,8 @@ def inspect(
     media = Reader(profile.media, profile.limits).read(file)
     check_kind(media, profile)
     if save:
-        inspection.save(media, save)
+        for other in inspection.save(media, save, source=file):
+            say(f"{other} was there already, and is not from this run.")
     facts = inspection.describe(media)
     if as_json:
         print(json.dumps(facts))

@@ -21,7 +21,7 @@ def each(entries):
 def test_awkward_file_gives_its_right_values(entry, tmp_path):
     media = read(entry["path"])
     facts = describe(media)
-    save(media, tmp_path)
+    save(media, tmp_path, entry["path"])
 
     for key in entry.keys() & facts.keys():
         assert facts[key] == pytest.approx(entry[key], abs=0.05), key
