@@ -2,19 +2,22 @@
 
 import re
 import sys
-from collections.abc import AsyncGenerator, Iterator
-from contextlib import AsyncExitStack, aclosing, contextmanager
-from dataclasses import asdict, dataclass, field
-from pathlib import Path
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 
 from rich import progress as bars
 from rich.console import Console
 from rich.table import Column, Table
 
-from omni_demo.conversation import Done, Event, Heard, Notice, Speech, Text, Timings, Turn, Working
+from omni_demo.conversation import (
+    Answer,
+    Event,
+    Heard,
+    Text,
+    Working,
+)
 from omni_demo.engines.protocol import Progress
 from omni_demo.measure.rows import Row
-from omni_demo.media import SAMPLE_RATE, write_wav
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -57,57 +60,23 @@ def loading_bar(also: Progress | None = None) -> Iterator[Progress]:
         yield progress
 
 
-@dataclass
-class Answer:
-    text: str = ""
-    heard: list[str] = field(default_factory=list)
-    speech: list[Speech] = field(default_factory=list)
-    notices: list[str] = field(default_factory=list)
-    timings: Timings | None = None
-
-    def summary(self) -> dict[str, object]:
-        """The object of `ask --json`."""
-        timings = asdict(self.timings) if self.timings else {}
-        return {
-            "text": self.text,
-            "heard": "\n".join(self.heard) if self.heard else None,
-            "audio_seconds": sum(chunk.seconds for chunk in self.speech),
-            **{name: value for name, value in timings.items() if name.endswith("_s")},
-            "notices": self.notices,
-        }
-
-    def save(self, path: Path) -> None:
-        sample_rate = self.speech[0].sample_rate if self.speech else SAMPLE_RATE
-        write_wav(path, [chunk.samples for chunk in self.speech], sample_rate)
-
-
-async def collect(question: Turn, events: AsyncGenerator[Event, None], show: bool) -> Answer:
+def follow(events: Iterable[Event], show: bool) -> Answer:
     """Gather an answer. With `show`, print it as it is written, and its notices after it."""
-    answer = Answer(notices=question.notices)
+    answer = Answer()
     progress: Progress | None = None
-    async with aclosing(events), AsyncExitStack() as bar:
-        async for event in events:
-            if progress and not isinstance(event, Working):  # it would draw over the answer
-                await bar.aclose()
-                progress = None
-            match event:
-                case Text(text):
-                    answer.text += text
-                    if show:
-                        print(as_text(text), end="", flush=True)
-                case Speech():
-                    answer.speech.append(event)
-                case Heard(name, text):
-                    answer.heard.append(text)
-                    if show:
-                        say(f"Heard in {name}: {text}")
-                case Notice(text):
-                    answer.notices.append(text)
-                case Working(step, share):
-                    progress = progress or bar.enter_context(loading_bar())
-                    progress(step, share)
-                case Done():
-                    answer.timings = event.timings
+    with ExitStack() as bar:
+        for event in events:
+            answer.add(event)
+            if isinstance(event, Working):
+                progress = progress or bar.enter_context(loading_bar())
+                progress(event.step, event.share)
+                continue
+            bar.close()  # it would draw over the answer
+            progress = None
+            if show and isinstance(event, Text):
+                print(as_text(event.text), end="", flush=True)
+            elif show and isinstance(event, Heard):
+                say(f"Heard in {event.name}: {event.text}")
     if show:
         print(flush=True)
         for notice in answer.notices:

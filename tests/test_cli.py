@@ -32,20 +32,37 @@ def ask(*arguments):
     return answer
 
 
+@pytest.fixture
+def loaded(cpu_engine, monkeypatch):
+    """The command gets the session's engine, and leaves it open."""
+    monkeypatch.setattr("omni_demo.cli.ask.load", lambda *_: cpu_engine)
+    monkeypatch.setattr(cpu_engine, "close", lambda: None)
+
+
+def test_ask_says_that_an_answer_was_cut(capsys, loaded):
+    status, out, err = run(capsys, "ask", "--model", "cpu", "--max-tokens", 3, "Count to 100")
+    assert status == 0 and out.strip()
+    assert "cut at its limit of 3 tokens" in err and "--max-tokens" in err
+
+
 @needs_shared
-def test_ask_hears_sees_and_speaks_on_the_cpu_default(tmp_path):
+def test_ask_hears_sees_and_speaks_on_the_cpu_default(capsys, loaded, tmp_path):
     samples, out = SHARED / "samples", tmp_path / "answer.wav"
     files = samples / "photos/cat.png", samples / "speech/librispeech-1089-134691-0000.flac"
-    answer = ask("--model", "cpu", "--out", out, "What animal is in the picture?", *files)
+    question = "What animal is in the picture?"
+    answer = json.loads(run(capsys, "ask", "--json", "--out", out, question, *files)[1])
+    assert answer["notices"] == []
     assert "cat" in answer["text"].lower()
     assert "wait no longer" in answer["heard"].lower()
     assert soundfile.info(out).duration == pytest.approx(answer["audio_seconds"])
 
 
+@pytest.mark.slow
 def test_ask_on_omni_prints_only_its_object(tiny_folder, tmp_path):
     out = tmp_path / "answer.wav"
     answer = ask("--model", tiny_folder / "omni.yaml", "--max-tokens", "9", "--out", out, "Hello")
     assert (len(answer["text"]), answer["heard"]) == (9, None)
+    assert "cut at its limit of 9 tokens" in answer["notices"][-1]
     assert (
         soundfile.info(out).duration == pytest.approx(answer["audio_seconds"]) == (24 + 4 * 9) / 50
     )
@@ -99,6 +116,17 @@ def test_bad_input_exits_with_2_and_one_line(capsys, tmp_path, monkeypatch, argu
     status, out, err = run(capsys, *arguments)
     assert (status, out, err.count("\n")) == (2, "", 1)
     assert words in err
+
+
+@pytest.mark.parametrize("link", [None, Path.symlink_to, Path.hardlink_to])
+def test_ask_never_writes_over_its_input(capsys, tmp_path, link):
+    memo, out = tmp_path / "memo.wav", tmp_path / "out.wav"
+    soundfile.write(memo, [0.1] * 1600, 16_000)
+    before = memo.read_bytes()
+    if link:
+        link(out, memo)
+    status, _, err = run(capsys, "ask", "--out", out if link else memo, "What?", RECEIPT, memo)
+    assert (status, memo.read_bytes()) == (2, before) and "overwrite" in err
 
 
 def test_a_models_text_cannot_command_the_terminal():

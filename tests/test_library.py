@@ -35,6 +35,7 @@ def last_asked(engine):
     return [turn.text for turn in engine.asked[-1][0].turns]
 
 
+@pytest.mark.slow
 def test_the_documented_example_answers_in_text_and_speech():
     example = re.search(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S)[1]
     run = subprocess.run([sys.executable, "-c", example], cwd=ROOT, capture_output=True, text=True)
