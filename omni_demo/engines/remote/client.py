@@ -1,4 +1,4 @@
-"""The line to the server. Whatever goes wrong on it becomes a message that a visitor can be shown.
+"""HTTP to the server. Whatever goes wrong becomes a message that a visitor can be shown.
 
 No message holds the address or the key: visitors are not told where the server is.
 """
@@ -14,13 +14,21 @@ from http import HTTPStatus
 import httpx2
 from pydantic import ValidationError
 
-from omni_demo.engines.remote.response import Chunk, Failure, Model, Models, Problem
+from omni_demo.engines.remote.response import (
+    BROKEN,
+    NOT_AN_API,
+    Chunk,
+    Failure,
+    Model,
+    Models,
+    Problem,
+    VoiceList,
+)
 from omni_demo.errors import BusyError, EngineError, InputError, OmniError, TooLongError
 from omni_demo.profiles.schema import RemoteProfile
 
 MAX_EVENT_BYTES = 16_000_000  # four minutes of speech in one piece
-NOT_AN_API = "The model's server does not answer as OpenAI's API does. Check the profile's url."
-BROKEN = "The connection to the model's server broke before the answer was finished. Try again."
+SERVER_VOICE = "Default"
 # How vLLM refuses a prompt of too many tokens, or of too many files.
 OVERFLOW = re.compile(r"maximum (context|model) length|At most \d+ \w+\(s\)")
 
@@ -79,12 +87,26 @@ class Connection:
         await _check(response)
         models = Models.model_validate_json(response.content).data
         for model in models:
-            if self._profile.model in (None, model.id) or model.is_ours:
+            if model.is_ours:
                 return model
+            if self._profile.model in (None, model.id):
+                return model.model_copy(update={"voices": await self._voices()})
         raise EngineError(
             f"The model's server has no {self._profile.model}. "
             f"Set the profile's model to one of: {', '.join(model.id for model in models)}."
         )
+
+    async def _voices(self) -> tuple[str, ...]:
+        """vLLM-Omni speaks and `vllm serve` does not. This route is what tells them apart.
+
+        Its list is for text-to-speech, and may be empty for a chat model that has a voice.
+        """
+        response = await self._client.get("audio/voices", timeout=self._profile.connect_seconds)
+        try:
+            VoiceList.model_validate_json(response.content)
+        except ValidationError:
+            return ()
+        return (SERVER_VOICE,)
 
     @asynccontextmanager
     async def stream(self, body: bytes) -> AsyncIterator[AsyncIterator[Chunk]]:
@@ -96,16 +118,20 @@ class Connection:
 
 
 async def _chunks(source: httpx2.EventSource) -> AsyncIterator[Chunk]:
+    has_begun = False
     async for event in source:
         if event.data == "[DONE]":
             return
         if not event.data:
             continue
         chunk = Chunk.model_validate_json(event.data)
-        if chunk.error and chunk.error.type == "invalid_request_error":
-            raise InputError(_words(chunk.error))
-        if chunk.error:
-            raise EngineError(f"The model's server failed: {_words(chunk.error)}")
+        if error := chunk.error:
+            if not has_begun and OVERFLOW.search(error.message):  # vLLM may say so only now
+                raise _failure(HTTPStatus.BAD_REQUEST, _words(error))
+            if error.type == "invalid_request_error":
+                raise InputError(_words(error))
+            raise EngineError(f"The model's server failed: {_words(error)}")
+        has_begun = True
         yield chunk
 
 

@@ -1,24 +1,23 @@
 """The Engine protocol over HTTP: send the conversation, and pass the stream on as events."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
-from typing import Literal
+from dataclasses import dataclass, replace
 
-from omni_demo.conversation import Conversation, Event, Notice, Part, Settings
+from omni_demo.conversation import Conversation, Event, Notice, Part, Settings, Speech
 from omni_demo.engines.admission import Admission, Reply, Request
 from omni_demo.engines.fitting import fit
 from omni_demo.engines.protocol import Abilities, Progress
 from omni_demo.engines.relay import Emit, in_thread
-from omni_demo.engines.remote.client import BROKEN, Client, Connection
-from omni_demo.engines.remote.request import data_url, request_body
-from omni_demo.engines.remote.response import Chunk, Model, Usage
+from omni_demo.engines.remote.client import SERVER_VOICE, Client, Connection
+from omni_demo.engines.remote.request import message, request_body
+from omni_demo.engines.remote.response import Chunk, Model, StreamReader
 from omni_demo.engines.small_models.worker import Worker
 from omni_demo.engines.speech.narrator import narrated
 from omni_demo.engines.speech.vad import with_emptiness_told
 from omni_demo.engines.speech.voices import load_voices
-from omni_demo.errors import EngineError, OmniError, TooLongError
+from omni_demo.errors import OmniError, TooLongError
 from omni_demo.media import Clip
 from omni_demo.profiles.schema import RemoteProfile
 
@@ -47,10 +46,7 @@ class RemoteEngine:
         self._worker = Worker()
 
     async def prepare(self, conversation: Conversation, settings: Settings | None = None) -> None:
-        """Pack the media. Nothing leaves this machine before the question is sent."""
-        for turn in conversation.turns:
-            for media in turn.media:
-                await asyncio.to_thread(data_url, media)
+        await self.admission.prepare(conversation, settings, self._pack)
 
     def answer(self, conversation: Conversation, settings: Settings) -> AsyncGenerator[Event, None]:
         return self.admission.answer(conversation, settings, self._respond)
@@ -73,64 +69,85 @@ class RemoteEngine:
         async with self._client.connect() as connection:
             self._meet(await connection.model())
 
+    async def _pack(self, request: Request) -> None:
+        """Fills the cache of packed media. Nothing leaves this machine before the question does."""
+        for turn in _within_skills(request.conversation, self._profile)[0].turns:
+            await asyncio.to_thread(message, turn, self._model)
+
     async def _respond(self, request: Request) -> Reply:
         async with self.admission.queue.place, self._client.connect() as connection:
             # Asked each time: it may have restarted, and a refusal now spares a long upload.
-            self._meet(await connection.model())
+            self._meet(model := await connection.model())
             voice = request.voice(self.abilities.voices)
-            settings = replace(request.settings, voice=voice)
-            piper = self._piper[voice] if voice and voice not in self._model.voices else None
+            piper = self._piper[voice] if voice and voice not in model.voices else None
+            server_speaks = request.settings.speak and not (piper or self._profile.text_only)
             async with narrated(request.emit, piper, request.stopwatch, self._worker) as emit:
                 with request.stopwatch.stage("server"):
-                    given, finish, usage = await self._ask(
-                        connection, request.conversation, settings, emit
-                    )
-        return Reply(given, usage.prompt_tokens, usage.completion_tokens, finish)
+                    call = _Call(connection, model, request, voice, server_speaks, emit)
+                    reply = await call.run(self._profile)
+        if voice == SERVER_VOICE and request.stopwatch.timings().first_sound_s is None:
+            request.emit(Notice("The model's server sent no speech for this answer."))
+        return reply
 
-    async def _ask(
-        self, connection: Connection, conversation: Conversation, settings: Settings, emit: Emit
-    ) -> tuple[Conversation, Literal["stop", "length"], Usage]:
-        """Where the server finds the conversation too long, try again with less of its past."""
-        model = self._model
-        conversation, unusable = within_skills(conversation, self._profile)
-        if not model.is_ours:  # ours does this itself
+
+@dataclass(frozen=True)
+class _Call:
+    """One answer's requests: more than one if the conversation must be shortened."""
+
+    connection: Connection
+    model: Model
+    request: Request
+    voice: str | None
+    server_speaks: bool
+    emit: Emit
+
+    async def run(self, profile: RemoteProfile) -> Reply:
+        conversation, notices = _within_skills(self.request.conversation, profile)
+        if not self.model.is_ours:  # ours does this itself
             conversation, empty = await asyncio.to_thread(with_emptiness_told, conversation)
-            unusable += empty
-        # Our server samples a clip again, and would repeat what the front has said of it.
-        said = [Notice(text) for text in conversation.turns[-1].notices]
-        async for given, left_out in ever_shorter(conversation):
-            body = await asyncio.to_thread(request_body, given, settings, self._profile, model)
+            notices += empty
+        given, left_out = conversation, list[Notice]()
+        while True:
             try:
-                async with connection.stream(body) as chunks:
-                    for notice in (*unusable, *left_out):
-                        emit(notice)
-                    return given, *await _pass_on(chunks, emit, said)
-            except TooLongError as error:
-                refusal = error
-        raise refusal
+                return await self._stream(given, notices + left_out)
+            except TooLongError:
+                if not (past := _size_of_past(given)):
+                    raise
+            room = _size(given) - past + int(past * SHARE_KEPT)
+            given, left_out = await in_thread(fit(conversation, _size, room), self.emit)
+
+    async def _stream(self, given: Conversation, notices: list[Notice]) -> Reply:
+        request, context_tokens = self.request, self.model.max_model_len
+        body = await asyncio.to_thread(
+            request_body, given, request, self.model, self.voice, self.server_speaks
+        )
+        # Our server samples a clip again, and would repeat what the front has said of it.
+        reader = StreamReader(known_notices=given.turns[-1].notices)
+        async with self.connection.stream(body) as chunks:
+            chunk: Chunk | None = await anext(chunks, None)
+            if chunk and chunk.usage and _size_of_past(given):
+                self._check_room(chunk.usage.prompt_tokens)
+            for notice in notices:
+                self.emit(notice)
+            while chunk:
+                for event in reader.read(chunk):
+                    if self.server_speaks or not isinstance(event, Speech):
+                        self.emit(event)
+                chunk = await anext(chunks, None)
+        finish = reader.finish(request.max_tokens, context_tokens)
+        return Reply(given, reader.usage.prompt_tokens, reader.usage.completion_tokens, finish)
+
+    def _check_room(self, prompt_tokens: int) -> None:
+        """vLLM takes any prompt that fits, and cuts the answer to what is left.
+
+        So history gives way to a full answer, up to half of the context.
+        """
+        context = self.model.max_model_len
+        if context and context - prompt_tokens < min(self.request.max_tokens, context // 2):
+            raise TooLongError("The prompt leaves no room for the answer.")
 
 
-async def _pass_on(
-    chunks: AsyncIterator[Chunk], emit: Emit, said: list[Notice]
-) -> tuple[Literal["stop", "length"], Usage]:
-    reason, usage = None, Usage()
-    async for chunk in chunks:
-        usage = chunk.usage or usage
-        if chunk.progress:
-            emit(chunk.progress)
-        for choice in chunk.choices:
-            reason = choice.finish_reason or reason
-            for event in choice.delta.events():
-                if event not in said:
-                    emit(event)
-    if reason is None:
-        raise EngineError(BROKEN)
-    if reason not in ("stop", "length"):
-        raise EngineError(f"The model's server ended the answer early ({reason[:40]!r}).")
-    return "length" if reason == "length" else "stop", usage
-
-
-def within_skills(
+def _within_skills(
     conversation: Conversation, profile: RemoteProfile
 ) -> tuple[Conversation, list[Notice]]:
     """A video loses its sound for a model that cannot hear, and its frames for a blind one."""
@@ -151,20 +168,11 @@ def within_skills(
     return Conversation(tuple(turns)), notices
 
 
-async def ever_shorter(
-    conversation: Conversation,
-) -> AsyncIterator[tuple[Conversation, list[Notice]]]:
-    """The conversation, then with less and less of its past, down to its latest turn."""
-    latest = _size(Conversation(conversation.turns[-1:]))
-    shorter = conversation
-    yield shorter, []
-    while past := _size(shorter) - latest:
-        steps = fit(conversation, _size, latest + int(past * SHARE_KEPT))
-        shorter, notices = await in_thread(steps, lambda event: None)
-        yield shorter, notices
-
-
 def _size(conversation: Conversation) -> int:
     return sum(
         len(turn.text) + len(turn.media) * CHARACTERS_PER_FILE for turn in conversation.turns
     )
+
+
+def _size_of_past(conversation: Conversation) -> int:
+    return _size(Conversation(conversation.turns[:-1]))

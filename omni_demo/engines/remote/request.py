@@ -1,4 +1,4 @@
-"""A conversation as the body of a chat completion."""
+"""A conversation as the body of a chat completion, its media as small files. All of it blocks."""
 
 import base64
 import io
@@ -16,71 +16,93 @@ import numpy as np
 import soundfile
 from PIL import Image
 
-from omni_demo.conversation import Conversation, Part, Settings, Turn
+from omni_demo.conversation import Conversation, Part, Turn
+from omni_demo.engines.admission import Request
 from omni_demo.engines.remote.response import Model
 from omni_demo.media import SAMPLE_RATE, Clip, Media, Picture, Sound
-from omni_demo.profiles.schema import RemoteProfile
+from omni_demo.media.pauses import split_at_pauses
 
 CONTROL_TOKEN = re.compile(r"<(?=\|\w+\|>)")
+# vLLM refuses a recording past 600 s, and Qwen's feature extractor silently trims one past 300 s.
+LONGEST_SOUND_SECONDS = 300
+VLLM_FRAME_SECONDS = 0.5  # it resamples a clip whose frames are closer
 CACHE_BYTES = 300_000_000
 # Full colour resolution takes frames of any size. With no B-frames, they are stored in order.
 VIDEO_OPTIONS = {"crf": "14", "preset": "veryfast", "bf": "0", "threads": "1"}
 PIXEL_FORMAT = "yuv444p"
 
+Json = dict[str, Any]
+
 
 def request_body(
-    conversation: Conversation, settings: Settings, profile: RemoteProfile, model: Model
+    conversation: Conversation, request: Request, model: Model, voice: str | None, speaks: bool
 ) -> bytes:
-    """Asks for speech if `settings.voice` is one of the server's. Blocks."""
-    messages = [_message(turn, model) for turn in conversation.turns]
-    if settings.persona.strip():
-        messages.insert(0, {"role": "system", "content": settings.persona})
-    body = {
+    """`speaks` lets the server speak, and `voice` is the one that was chosen, if any."""
+    turns = [message(turn, model) for turn in conversation.turns]
+    if request.settings.persona.strip():
+        turns.insert(0, {"role": "system", "content": _text(request.settings.persona, model)})
+    stream_options = {"include_usage": True}
+    body: Json = {
         "model": model.id,
-        "messages": messages,
-        "max_completion_tokens": profile.max_tokens_for(settings),
-        "temperature": profile.temperature_for(settings),
+        "messages": turns,
+        "max_completion_tokens": request.max_tokens,
+        "temperature": request.temperature,
         "stream": True,
-        "stream_options": {"include_usage": True},
+        "stream_options": stream_options,
     }
-    if settings.voice in model.voices:
-        body["modalities"] = ["text", "audio"]
-        body["audio"] = {"voice": settings.voice, "format": "pcm16"}
     if not model.is_ours:
-        for message in messages:
-            message["content"] = _as_text(message["content"])
+        body["max_tokens"] = request.max_tokens  # the only name that vLLM-Omni reads
+        stream_options["continuous_usage_stats"] = True  # the first chunk counts the prompt
+    if not speaks:
+        body["modalities"] = ["text"]  # vLLM-Omni speaks unless it is told not to
+    elif voice and model.is_ours:
+        body["modalities"] = ["text", "audio"]
+        body["audio"] = {"voice": voice, "format": "pcm16"}
     return json.dumps(body).encode()
 
 
-def _as_text(content: str | list[dict[str, Any]]) -> str | list[dict[str, Any]]:
-    """vLLM tokenizes the filled template whole, so a typed `<|im_end|>` must stop being one."""
-    if isinstance(content, str):
-        return CONTROL_TOKEN.sub("<\N{ZERO WIDTH SPACE}", content)
-    return [part | {"text": _as_text(part["text"])} if "text" in part else part for part in content]
-
-
-def _message(turn: Turn, model: Model) -> dict[str, Any]:
+def message(turn: Turn, model: Model) -> Json:
     if not turn.media:
-        return {"role": turn.role, "content": turn.text}
+        return {"role": turn.role, "content": _text(turn.text, model)}
     content = [each for part in turn.parts for each in _content(part, model)]
     return {"role": turn.role, "content": content}
 
 
-def _content(part: Part, model: Model) -> Iterator[dict[str, Any]]:
+def _text(text: str, model: Model) -> str:
+    """vLLM tokenizes the filled template whole, so a typed `<|im_end|>` must stop being one."""
+    return text if model.is_ours else CONTROL_TOKEN.sub("<\N{ZERO WIDTH SPACE}", text)
+
+
+def _content(part: Part, model: Model) -> Iterator[Json]:
     match part:
         case str():
-            yield {"type": "text", "text": part}
+            yield {"type": "text", "text": _text(part, model)}
         case _ if model.is_ours:  # a file has a name, for the server's notices to use
             yield {"type": "file", "file": {"filename": part.name, "file_data": data_url(part)}}
         case Picture():
             yield {"type": "image_url", "image_url": {"url": data_url(part)}}
         case Sound():
-            yield {"type": "audio_url", "audio_url": {"url": data_url(part)}}
+            for samples in split_at_pauses(part.samples, LONGEST_SOUND_SECONDS):
+                url = data_url(replace(part, samples=samples))
+                yield {"type": "audio_url", "audio_url": {"url": url}}
         case Clip():
-            silent = replace(part, soundtrack=None)
-            yield {"type": "video_url", "video_url": {"url": data_url(silent)}}
+            yield {"type": "video_url", "video_url": {"url": data_url(_frames_for_vllm(part))}}
             if part.soundtrack:  # vLLM takes only the frames of a video
                 yield from _content(part.soundtrack, model)
+            yield {"type": "text", "text": _times_in_words(part)}
+
+
+def _frames_for_vllm(clip: Clip) -> Clip:
+    """vLLM keeps every frame only of an even number of them, at two a second or fewer."""
+    frames = clip.frames + clip.frames[-1:] * (len(clip.frames) % 2)
+    seconds = len(frames) * max(clip.seconds_per_frame, VLLM_FRAME_SECONDS)
+    return replace(clip, frames=frames, seconds=seconds, soundtrack=None)
+
+
+def _times_in_words(clip: Clip) -> str:
+    """vLLM tells the model that frames are half a second apart, and refuses to be corrected."""
+    times = ", ".join(f"{time:.1f}" for time in clip.times)
+    return f"(That video lasts {clip.seconds:.1f} seconds. Its frames are from seconds {times}.)\n"
 
 
 @cachetools.cached(

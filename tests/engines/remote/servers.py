@@ -8,10 +8,14 @@ from types import SimpleNamespace
 
 from omni_demo.conversation import Conversation, Settings, Text, Turn
 from omni_demo.engines.loading import load_engine
+from omni_demo.profiles import load_profile
 from omni_demo.profiles.schema import RemoteProfile
 from tests.web.scripted import PROFILE
 
 HELLO = Conversation((Turn.question("Hello?"),))
+CONTEXT_TOKENS = 1000
+VOICES = load_profile("cpu").voices
+LINDA = {"model": VOICES.model, "files": {"Linda": VOICES.files["Linda"]}}
 
 
 def profile_for(url, **keys):
@@ -44,19 +48,28 @@ def delta(finish_reason=None, **delta):
     return {"choices": [{"delta": delta, "finish_reason": finish_reason}]}
 
 
+def usage(prompt_tokens, completion_tokens=0):
+    return {"usage": {"prompt_tokens": prompt_tokens, "completion_tokens": completion_tokens}}
+
+
 def refusal(status, message):
     return status, "application/json", json.dumps({"error": {"message": message}})
 
 
 @contextmanager
 def other_server(tls=None):
-    """Not ours: `respond(request)` gives each answer's status, content type and body."""
+    """Not ours: `respond(request)` gives each answer's status, content type and body.
+
+    `routes` has the bodies of the routes that it can GET.
+    """
     state = SimpleNamespace(requests=[], missing_bytes=0)
+    state.routes = {"/v1/models": {"data": [{"id": "org/model", "max_model_len": CONTEXT_TOKENS}]}}
     state.respond = lambda request: stream(delta(content="Hi."), delta("stop"), "[DONE]")
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
-            self.answer(200, "application/json", json.dumps({"data": [{"id": "org/model"}]}))
+            body = state.routes.get(self.path)
+            self.answer(200 if body else 404, "application/json", json.dumps(body))
 
         def do_POST(self):
             state.requests.append(json.loads(self.rfile.read(int(self.headers["content-length"]))))

@@ -23,14 +23,20 @@ from omni_demo.conversation import (
 )
 from omni_demo.media import SAMPLE_RATE, Picture, Reader, Sound
 from omni_demo.presets import ASSETS
-from omni_demo.profiles import load_profile
-from tests.engines.remote.servers import HELLO, events_of, front, only, profile_for, text_of
+from tests.engines.remote.servers import (
+    HELLO,
+    LINDA,
+    delta,
+    events_of,
+    front,
+    only,
+    profile_for,
+    stream,
+    text_of,
+)
 from tests.media.make import UPRIGHT, beep, card, corners, loud_spans
 from tests.web.scripted import PROFILE, endless, tone
 from tests.web.servers import eventually
-
-VOICES = load_profile("cpu").voices
-LINDA = {"model": VOICES.model, "files": {"Linda": VOICES.files["Linda"]}}
 
 
 @pytest.fixture
@@ -94,6 +100,7 @@ async def test_media_goes_by_name_and_what_the_server_made_of_it_comes_back(ours
         Working("Listening", 0.5),
         Notice("Left out."),
     ]
+    assert len(only(Heard | Notice, events)) == 2
     first, reply, second = ours.engine.asked[0][0].turns
     assert (corners(first.parts[0].pixels), first.parts[1]) == (UPRIGHT, "This?")
     assert (reply.parts, second.parts[0]) == (("A card.",), "And")
@@ -135,3 +142,22 @@ async def test_a_notice_that_the_front_has_given_is_not_repeated(ours):
         events = await events_of(engine, Conversation((Turn.question("What?", [clip]),)))
     assert ours.engine.asked[0][0].turns[0].media[0].notices == clip.notices
     assert not only(Notice, events)
+
+
+HEARD = {"index": 0, "name": "a.wav", "text": "Yes."}
+REMARKS = {"notices": ["Left out."], "heard": [HEARD, HEARD | {"index": 1}]}
+
+
+@pytest.mark.parametrize(
+    "chunks",
+    [
+        [delta(**REMARKS), delta(content="Hi."), delta("stop")],
+        [delta() | {"preview": REMARKS}, delta(content="Hi."), delta("stop", **REMARKS)],
+    ],
+    ids=["the first release", "with previews"],
+)
+async def test_notices_and_transcripts_are_reported_once_and_as_they_come(other, chunks):
+    other.respond = lambda request: stream(*chunks)
+    with front(other.url) as engine:
+        *events, _ = await events_of(engine)
+    assert events == [Heard("a.wav", "Yes.")] * 2 + [Notice("Left out."), Text("Hi.")]

@@ -64,6 +64,7 @@ async def test_a_silent_server_times_out_and_its_answer_is_cancelled(ours, scrip
         (stream(delta(content="So"), "[DONE]"), "broke before the answer was finished"),
         (stream(delta(content="So")), "broke before the answer was finished"),
         (stream(delta("abort")), "ended the answer early"),
+        (stream(delta(content="UklGRg==") | {"modality": "audio"}), "cannot be read as WAV"),
         (stream("{not json"), "does not answer as OpenAI's API does"),
         (stream(delta(audio={"data": "AA=="})), "does not answer as OpenAI's API does"),
         ((200, "text/html", "<h1>Welcome</h1>"), "does not answer as OpenAI's API does"),
