@@ -18,7 +18,6 @@ from omni_demo.web.upload_queue import UploadQueue
 MAX_EXCHANGES = 500
 MAX_CHARACTERS = 2_000_000
 MAX_DECODED_BYTES = 2_000_000_000
-TOO_LONG = "This conversation is full. Save it if you want to keep it, and start a new chat."
 
 _numbers = itertools.count(1)
 
@@ -79,14 +78,25 @@ class Chat:
         raise InputError("That message is no longer in the conversation.")
 
 
-def check_room(exchanges: Sequence[Exchange], attachments: Sequence[Attachment] = ()) -> None:
+def passed_limit(
+    exchanges: Sequence[Exchange], attachments: Sequence[Attachment] = ()
+) -> str | None:
     files = [*attachments, *(file for past in exchanges for file in past.question.attachments)]
-    if (
-        len(exchanges) > MAX_EXCHANGES
-        or sum(exchange.characters for exchange in exchanges) > MAX_CHARACTERS
-        or sum(file.decoded_bytes for file in files) > MAX_DECODED_BYTES
-    ):
-        raise InputError(TOO_LONG)
+    if len(exchanges) > MAX_EXCHANGES:
+        return f"{MAX_EXCHANGES:,} questions"
+    if sum(exchange.characters for exchange in exchanges) > MAX_CHARACTERS:
+        return f"{MAX_CHARACTERS:,} characters"
+    if sum(file.decoded_bytes for file in files) > MAX_DECODED_BYTES:
+        return f"{MAX_DECODED_BYTES / 1e9:g} GB of decoded media"
+    return None
+
+
+def check_room(exchanges: Sequence[Exchange], attachments: Sequence[Attachment] = ()) -> None:
+    if limit := passed_limit(exchanges, attachments):
+        raise InputError(
+            f"This conversation is full: the limit is {limit}. "
+            "Save it if you want to keep it, and start a new chat."
+        )
 
 
 def conversation_of(read: Read, history: Sequence[Exchange], question: Question) -> Conversation:
