@@ -54,47 +54,62 @@ class Reply:
             data = await asyncio.to_thread(self._encoded, speech)
             audio = {"id": self._audio_id, "data": data, "transcript": self._text}
             message |= {"content": None, "audio": {**audio, "expires_at": self._remember()}}
-        message |= {"notices": self._notices, "heard": self._heard}
+        message |= self._remarks()
         choice = _choice(self._finish_reason, message=message)
         return self._object("chat.completion", choices=[choice], usage=self._usage)
 
     async def chunks(self, events: AsyncIterator[Event]) -> AsyncGenerator[Json, None]:
         """The first waits for the first event, so that a refusal can still set the status.
 
-        Clients add the deltas up, numbers and all, so `id` and `expires_at` are each sent once.
+        OpenAI's Python helper adds deltas up, numbers and lists too, and its Node helper keeps the
+        last value of a key that it does not know. Only what is sent once is right in both, so
+        notices and transcripts wait for the end, and a `preview` beside the delta tells them now.
         """
         event = await anext(events, None)
         speaks = self._request.speaks
         opening: Json = {"audio": {"id": self._audio_id}} if speaks else {"content": ""}
-        yield self._chunk({"role": "assistant", **opening, "notices": [*self._notices]})
+        yield self._chunk({"role": "assistant", **opening}) | _preview(self._notices, [])
+        try:
+            async for chunk in self._middle(event, events):
+                yield chunk
+        except Exception:
+            yield self._chunk(self._remarks())
+            raise
+        if speaks:
+            data = self._encoded([self._resampler.finish()])
+            yield self._chunk({"audio": {"data": data, "expires_at": self._remember()}})
+        yield self._chunk(self._remarks(), self._finish_reason)
+        if self._request.wants_usage:
+            yield self._chunk({}) | {"choices": [], "usage": self._usage}
+
+    async def _middle(
+        self, event: Event | None, events: AsyncIterator[Event]
+    ) -> AsyncGenerator[Json, None]:
         while event:
             if isinstance(event, Working):
                 yield self._chunk({}) | {"progress": {"step": event.step, "share": event.share}}
             elif isinstance(event, Speech):
                 yield self._chunk({"audio": {"data": self._encoded([self._resampler.add(event)])}})
-            elif delta := self._note(event):
-                yield self._chunk(delta)
+            elif chunk := self._note(event):
+                yield chunk
             if self._stopper.stopped and not self._request.wants_usage:
                 break  # else the answer runs on unseen: the engine counts its tokens at its end
             event = await anext(events, None)
-        if speaks:
-            data = self._encoded([self._resampler.finish()])
-            yield self._chunk({"audio": {"data": data, "expires_at": self._remember()}})
-        yield self._chunk({}, self._finish_reason)
-        if self._request.wants_usage:
-            yield self._chunk({}) | {"choices": [], "usage": self._usage}
+
+    def _remarks(self) -> Json:
+        return {"notices": self._notices, "heard": self._heard}
 
     def _note(self, event: Event) -> Json | None:
-        """Add an event to the message, and return the delta that does the same."""
+        """Add an event to the message, and return the chunk that does the same."""
         match event:
             case Text(text):
                 return self._write(self._stopper.add(text))
             case Notice(text):
                 self._notices.append(text)
-                return {"notices": [text]}
+                return self._chunk({}) | _preview([text], [])
             case Heard(name, text):
                 self._heard.append({"index": len(self._heard), "name": name, "text": text})
-                return {"heard": self._heard[-1:]}
+                return self._chunk({}) | _preview([], self._heard[-1:])
             case Done():
                 self._finish_reason = "stop" if self._stopper.stopped else event.finish
                 self._usage = {
@@ -109,7 +124,8 @@ class Reply:
         if not text:
             return None
         self._text += text
-        return {"audio": {"transcript": text}} if self._request.speaks else {"content": text}
+        speaks = self._request.speaks
+        return self._chunk({"audio": {"transcript": text}} if speaks else {"content": text})
 
     def _encoded(self, speech: list[Samples]) -> str:
         return base64.b64encode(encode(speech, self._request.audio_format)).decode()
@@ -125,6 +141,10 @@ class Reply:
 
     def _object(self, kind: str, **fields: object) -> Json:
         return {**self._head, "object": kind, **fields}
+
+
+def _preview(notices: list[str], heard: list[Json]) -> Json:
+    return {"preview": {"notices": [*notices], "heard": heard}} if notices or heard else {}
 
 
 def _choice(finish_reason: str | None, **content: Json) -> Json:

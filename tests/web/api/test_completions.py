@@ -1,13 +1,12 @@
 """Text in and out, through OpenAI's own client."""
 
 import base64
-from dataclasses import replace
 
 import httpx
 import openai
 import pytest
 
-from omni_demo.conversation import Done, Notice, Text, Working
+from omni_demo.conversation import Notice, Text, Working
 from omni_demo.media import Clip, Picture, Sound
 from omni_demo.web.api.stopping import Stopper
 from tests.media.make import UPRIGHT, Recording, corners, loud_spans
@@ -44,12 +43,8 @@ def test_a_stream_ends_with_done(server):
     assert response.headers["x-accel-buffering"] == "no"
 
 
-def test_an_answer_that_reaches_its_limit_finishes_for_length(client, engine, monkeypatch):
-    async def cut_short(*asked, answer=engine.answer):
-        async for event in answer(*asked):
-            yield replace(event, finish="length") if isinstance(event, Done) else event
-
-    monkeypatch.setattr(engine, "answer", cut_short)
+def test_an_answer_that_reaches_its_limit_finishes_for_length(client, engine):
+    engine.finish = "length"
     for last in (ask(client), list(ask(client, stream=True))[-1]):
         assert last.choices[0].finish_reason == "length"
 
@@ -112,6 +107,18 @@ def test_notices_and_transcripts_come_with_the_message(client, engine, call):
         {"index": index, "name": f"messages[0].content[{index}]", "text": "some spoken words"}
         for index in range(2)
     ]
+
+
+def test_a_helper_that_keeps_only_the_last_value_of_a_key_gets_them_all_too(client, engine):
+    """As OpenAI's Node client does."""
+    engine.script = lambda: [Notice("One."), Text("Yes."), Notice("Two.")]
+    question, kept, early = user(recording(), recording()), {}, {"notices": [], "heard": []}
+    for chunk in ask(client, question, seed=0, stream=True):
+        kept |= chunk.choices[0].delta.model_extra
+        for key, values in chunk.to_dict().get("preview", {}).items():
+            early[key] += values
+    assert kept == early == ask(client, question, seed=0).choices[0].message.model_extra
+    assert (len(kept["notices"]), len(kept["heard"])) == (3, 2)
 
 
 def test_a_parameter_with_no_effect_gets_a_notice_unless_it_asks_for_nothing(client):

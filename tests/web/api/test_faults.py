@@ -11,7 +11,7 @@ import openai
 import pytest
 from openai.types import ErrorObject
 
-from omni_demo.conversation import Text
+from omni_demo.conversation import Notice, Text
 from omni_demo.errors import BusyError, EngineError, InputError, TooLongError
 from omni_demo.web import incoming
 from omni_demo.web.api import completions, messages, transport
@@ -184,12 +184,13 @@ def test_an_engines_refusal_sets_the_status(client, engine, stream, failure, sta
 
 
 def test_a_failure_in_mid_stream_is_an_error_event_that_quotes_nothing(client, engine, caplog):
-    engine.script = lambda: [Text("So far"), RuntimeError("a private prompt")]
-    text = ""
+    engine.script = lambda: [Notice("Left out."), Text("So far"), RuntimeError("a private prompt")]
+    deltas = []
     with pytest.raises(openai.APIError, match=r"went wrong on the server \(RuntimeError\)"):
         for chunk in ask(client, stream=True):
-            text += chunk.choices[0].delta.content
-    assert text == "So far"
+            deltas.append(chunk.choices[0].delta)
+    assert "".join(delta.content or "" for delta in deltas) == "So far"
+    assert deltas[-1].notices == ["Left out."]
     with pytest.raises(openai.InternalServerError):
         ask(client)
     assert "RuntimeError" in caplog.text and "private" not in caplog.text
