@@ -1,5 +1,6 @@
 """`omni-demo serve`."""
 
+import os
 from functools import partial
 from typing import Annotated
 
@@ -24,7 +25,21 @@ def serve(
     ] = None,
     api_key: Annotated[
         str | None,
-        typer.Option(metavar="KEY", envvar="OMNI_API_KEY", help="The API's bearer key."),
+        typer.Option(metavar="KEY", envvar="OMNI_API_KEY", help="The key to the API and the page."),
+    ] = None,
+    open_page: Annotated[
+        bool,
+        typer.Option(
+            "--open-page", envvar="OMNI_OPEN_PAGE", help="Let anyone use the page without the key."
+        ),
+    ] = False,
+    allow_host: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME",
+            envvar="OMNI_ALLOW_HOST",
+            help="A name by which visitors reach this server with no sign-in or key.",
+        ),
     ] = None,
     presets: Presets = None,
     text_only: TextOnly = False,
@@ -37,6 +52,7 @@ def serve(
 ) -> None:
     """Serve the page and the API."""
     from omni_demo.web import server
+    from omni_demo.web.guard import Access, host_name
 
     # A value pasted into a Space's settings, or read from a file, often ends in a line break.
     user, _, password = (auth or "").rstrip("\r\n").partition(":")
@@ -46,6 +62,13 @@ def serve(
         raise InputError("--api-key is empty.")
     if ray_address and not replicas:
         raise InputError("--ray-address needs --replicas.")
+    names = ",".join([host, os.environ.get("SPACE_HOST", ""), *(allow_host or [])])
+    access = Access(
+        auth=(user, password) if auth else None,
+        api_key=api_key,
+        open_page=open_page,
+        hosts=tuple(map(host_name, names.replace(",", " ").split())),
+    )
     profile, remarks = profile_for(model, text_only)
 
     def start(profile: Profile, progress: Progress) -> Engine:
@@ -59,8 +82,7 @@ def serve(
         profile,
         host=host,
         port=port,
-        auth=(user, password) if auth else None,
-        api_key=api_key,
+        access=access,
         gallery_folders=[BUILT_IN_GALLERIES, *(presets or [])],
         load=partial(load, profile, remarks, loader=start),
     )

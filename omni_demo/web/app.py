@@ -13,15 +13,14 @@ from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4, generate_late
 from omni_demo.web.api import api_routes
 from omni_demo.web.covers import cover_routes
 from omni_demo.web.files import file_routes
-from omni_demo.web.guard import Guard
+from omni_demo.web.guard import Access, Guard
 from omni_demo.web.page import mount_page
 from omni_demo.web.session import attend
-from omni_demo.web.sign_in import SignIn
 from omni_demo.web.site import Site
 from omni_demo.web.uploads import upload_routes
 
 
-def create_app(site: Site, auth: tuple[str, str] | None, api_key: str | None = None) -> FastAPI:
+def create_app(site: Site, access: Access) -> FastAPI:
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         expiry = asyncio.create_task(site.expire_chats())
@@ -29,8 +28,8 @@ def create_app(site: Site, auth: tuple[str, str] | None, api_key: str | None = N
         expiry.cancel()
 
     app = FastAPI(lifespan=lifespan, openapi_url=None)
-    sign_in = SignIn(*auth) if auth else None
-    app.add_middleware(Guard, sign_in=sign_in, api_key=api_key)
+    sign_in = access.sign_in()
+    app.add_middleware(Guard, access=access, sign_in=sign_in)
     if sign_in:
         app.add_route("/login", sign_in.take_form, ["POST"])
 

@@ -9,6 +9,7 @@ from omni_demo.errors import InputError
 from omni_demo.media import Sound
 from omni_demo.web.attachments import still, write_thumbnail
 from omni_demo.web.decoding import Decoder, Read
+from omni_demo.web.failures import broken_preset
 from omni_demo.web.inside import levels
 from omni_demo.web.markup import render
 from omni_demo.web.site import Site
@@ -28,7 +29,7 @@ def cover_routes(site: Site) -> APIRouter:
         except LookupError:
             raise HTTPException(404) from None
         except InputError as error:
-            raise HTTPException(422, str(error)) from None
+            raise HTTPException(422, broken_preset(preset, error)) from None
         content, media_type = drawn[path]
         return Response(content, media_type=media_type)
 

@@ -15,7 +15,7 @@ from omni_demo.web.answering import answer
 from omni_demo.web.attachments import ORIGINAL, Attachment, read_attachment
 from omni_demo.web.chat import Chat, Exchange, Question, check_room, conversation_of
 from omni_demo.web.decoding import Read
-from omni_demo.web.failures import explain
+from omni_demo.web.failures import broken_preset, explain
 from omni_demo.web.screen import Screen
 from omni_demo.web.site import Site
 
@@ -83,7 +83,10 @@ class Dialogue:
             raise InputError(f"There is no preset named {name!r} that these models can run.")
         settings = preset.settings.applied_to(self.settings)
         for turn in (preset, *preset.follow_ups):
-            files = await self._site.decoder.at_once(self._copies, turn.files)
+            try:
+                files = await self._site.decoder.at_once(self._copies, turn.files)
+            except (InputError, FileNotFoundError, PermissionError) as error:
+                raise InputError(broken_preset(name, error)) from error
             question = Question(turn.prompt, files, new_topic=turn is preset)
             if not await self._exchange(question, settings):
                 break

@@ -7,6 +7,12 @@ from omni_demo.errors import OmniError, is_disk_full, log_without_words
 log = logging.getLogger(__name__)
 
 
+def broken_preset(name: str, error: Exception) -> str:
+    """A gallery's mistake is for its owner to read."""
+    log.error("Preset %r: %s", name, error)
+    return "This example is out of order. The server's log says why."
+
+
 def explain(error: Exception) -> str:
     if isinstance(error, OmniError):
         return str(error)

@@ -1,5 +1,10 @@
 """Who gets in: one layer in front of every route and socket, Gradio's included."""
 
+import ipaddress
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from urllib.parse import urlsplit
+
 from starlette.datastructures import MutableHeaders
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import HTTPConnection
@@ -7,7 +12,7 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from omni_demo.web.api.errors import error_response
-from omni_demo.web.sign_in import CHALLENGE, SignIn, same_secret
+from omni_demo.web.sign_in import BASIC, BEARER, SignIn, same_secret
 
 FOR_PROGRAMS = ("v1", "metrics", "gradio_api")  # a path's first part: what the API key guards
 OTHER_SITES = "Requests from other sites are refused."
@@ -28,11 +33,26 @@ HEADERS = {
 }
 
 
+@dataclass(frozen=True, kw_only=True)
+class Access:
+    """What the owner chose. docs/page.md has the table of who then gets in."""
+
+    auth: tuple[str, str] | None = None
+    api_key: str | None = None
+    open_page: bool = False  # the page does not ask for the key
+    hosts: tuple[str, ...] = ()  # the server's own names, as `host_name` gives them
+
+    def sign_in(self) -> SignIn | None:
+        if self.auth:
+            return SignIn(*self.auth)
+        return SignIn(None, self.api_key) if self.api_key and not self.open_page else None
+
+
 class Guard:
-    def __init__(self, app: ASGIApp, sign_in: SignIn | None, api_key: str | None) -> None:
+    def __init__(self, app: ASGIApp, access: Access, sign_in: SignIn | None) -> None:
         self._app = app
+        self._access = access
         self._sign_in = sign_in
-        self._api_key = api_key
         # No credentials: another site's page gets in by a key that it was given, never by a cookie.
         self._guard_for_any_origin = CORSMiddleware(
             self._guard,
@@ -50,7 +70,7 @@ class Guard:
         return await self._guard(scope, receive, send)
 
     def _takes_any_origin(self, scope: Scope) -> bool:
-        return bool(self._api_key) and _area(scope) == "v1"
+        return bool(self._access.api_key) and _area(scope) == "v1"
 
     async def _guard(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = HTTPConnection(scope)
@@ -66,7 +86,7 @@ class Guard:
             await send(message)
 
         if refusal and scope["type"] == "websocket":
-            return await send({"type": "websocket.close"})
+            refusal = PlainTextResponse(refusal.body, 403)  # a 401 would ask a browser to prompt
         return await (refusal or self._app)(scope, receive, send_with_headers)
 
     def _refusal(self, request: HTTPConnection) -> Response | None:
@@ -77,23 +97,63 @@ class Guard:
             if self._takes_any_origin(request.scope) and _bearer(request) is not None:
                 return None if self._has_key(request) else _refuse_key(area)
             return _refuse(area, 403, KEY_FOR_OTHER_SITES if area == "v1" else OTHER_SITES)
-        if path == "/login" or (self._sign_in and self._sign_in.admits(request)):
+        if self._sign_in and (path == "/login" or self._sign_in.admits(request)):
             return None
         # gradio_client starts from /config, which the page needs too.
-        if self._has_key(request) and (area in FOR_PROGRAMS or path == "/config"):
+        for_programs = area in FOR_PROGRAMS or path == "/config"
+        if self._has_key(request) and (for_programs or not self._access.auth):
             return None
-        if self._api_key and area in FOR_PROGRAMS:
+        if self._access.api_key and area in FOR_PROGRAMS:
             return _refuse_key(area)
         if not self._sign_in:
-            return None
+            return self._refuse_other_hosts(request, area)
         if path == "/":
             return self._sign_in.ask(request)
+        if not self._access.auth:
+            return _refuse_key(area)
         advice = "Sign in with the user name and password, as HTTP Basic credentials."
-        return _refuse(area, 401, advice, CHALLENGE)
+        return _refuse(area, 401, advice, BASIC)
+
+    def _refuse_other_hosts(self, request: HTTPConnection, area: str) -> Response | None:
+        """A site that points its own name at this machine is the same origin (DNS rebinding).
+
+        It has no secret, so only what is open needs this. It may come through a proxy, or set
+        X-Forwarded-Host itself, so every name must be ours.
+        """
+        for name in map(host_name, _hosts(request)):
+            ours = ("localhost", *self._access.hosts)
+            if not (_is_ip_address(name) or any(fnmatchcase(name, own) for own in ours)):
+                advice = f"If it is this server's, start it with --allow-host {name}"
+                text = f"The name {name} is not allowed. {advice}, or set OMNI_ALLOW_HOST."
+                return _refuse(area, 403, text)
+        return None
 
     def _has_key(self, request: HTTPConnection) -> bool:
-        key = _bearer(request)
-        return bool(self._api_key and key and same_secret(key, self._api_key))
+        given, key = _bearer(request), self._access.api_key
+        return bool(given and key and same_secret(given, key))
+
+
+def host_name(address: str) -> str:
+    """`demo.example`, from a Host header or from a pasted `https://Demo.Example:8443/omni`."""
+    try:
+        name = urlsplit(address if "://" in address else f"//{address}").hostname
+    except ValueError:
+        name = None
+    return name.removesuffix(".") if name else address
+
+
+def _is_ip_address(name: str) -> bool:
+    try:
+        ipaddress.ip_address(name)
+    except ValueError:
+        return False
+    return True
+
+
+def _hosts(request: HTTPConnection) -> list[str]:
+    """What the client, and each proxy on the way, called this server."""
+    lines = request.headers.getlist("host") + request.headers.getlist("x-forwarded-host")
+    return ",".join(lines).replace(",", " ").split()
 
 
 def _area(scope: Scope) -> str:
@@ -108,7 +168,7 @@ def _bearer(request: HTTPConnection) -> str | None:
 
 def _refuse_key(area: str) -> Response:
     advice = "The API key is missing or wrong. Send it as `Authorization: Bearer KEY`."
-    return _refuse(area, 401, advice, {"WWW-Authenticate": "Bearer"})
+    return _refuse(area, 401, advice, BEARER)
 
 
 def _refuse(area: str, status: int, text: str, headers: dict[str, str] | None = None) -> Response:
@@ -122,8 +182,5 @@ def _refuse(area: str, status: int, text: str, headers: dict[str, str] | None = 
 def _is_same_origin(request: HTTPConnection) -> bool:
     """Browsers name the page behind each socket and upload. Other clients name none."""
     origin = request.headers.get("origin")
-    if origin is None:
-        return True
-    # A page cannot set either header, so a proxy's word for the public host is safe to take.
-    hosts = f"{request.headers.get('host', '')},{request.headers.get('x-forwarded-host', '')}"
-    return origin.partition("://")[2] in {host.strip() for host in hosts.split(",")} - {""}
+    # Another origin's page cannot set X-Forwarded-Host, so a proxy's word is safe to take.
+    return origin is None or origin.partition("://")[2] in _hosts(request)

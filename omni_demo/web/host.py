@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 import threading
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
@@ -12,12 +13,17 @@ from omni_demo.errors import EngineError, OmniError
 from omni_demo.web.metrics import MeteredEngine, Metrics
 
 POLL_SECONDS = 0.1
+NOT_LOADED = "The models could not be loaded. The server's log says why."
+# From the first path or address on, since a path may hold spaces. A hub's `owner/model` is neither.
+FROM_A_PATH_ON = re.compile(r"""(?<!\S)(['"(]?[/~.]|\S*\\|\S*/\S*/).*""", re.DOTALL)
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Status:
+    """Any visitor may read it."""
+
     state: Literal["loading", "ready", "failed"]
     text: str = ""
     share: float | None = None
@@ -29,6 +35,7 @@ class EngineHost:
         self._loader = threading.Thread(target=self._load, args=(load,), daemon=True)
         self._engine: Engine | None = None
         self._status = Status("loading", "Starting")
+        self.load_failure = ""  # for the owner alone: it may name this machine's paths
         self.metrics = Metrics()
 
     @property
@@ -82,12 +89,14 @@ class EngineHost:
     def _load(self, load: Callable[[Progress], Engine]) -> None:
         try:
             self._engine = MeteredEngine(load(self._report), self.metrics)
-        except OmniError as error:
-            self._status = Status("failed", str(error))
         except Exception as error:
-            log.exception("The models could not be loaded")
-            self._status = Status("failed", f"The models could not be loaded: {error!r}")
+            if isinstance(error, OmniError):
+                self.load_failure = str(error)
+            else:
+                log.exception("Loading failed")
+                self.load_failure = f"The models could not be loaded: {error!r}"
+            self._status = Status("failed", NOT_LOADED)
 
     def _report(self, step: str, share: float | None) -> None:
         if self.loading:
-            self._status = Status("loading", step, share)
+            self._status = Status("loading", FROM_A_PATH_ON.sub("…", step), share)

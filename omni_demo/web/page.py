@@ -85,7 +85,7 @@ def _layout(site: Site, endpoint: Endpoint) -> gr.Blocks:
                 voices_known = gr.Button(elem_id="offer-voices", visible="hidden")
             with gr.Column(elem_id="stage"):
                 with gr.Column(elem_id="welcome"):
-                    _part("welcome", profile=profile, problems=site.gallery_problems)
+                    _part("welcome", profile=profile)
                     for gallery in site.galleries:
                         with gr.Tab(gallery.title):
                             _part("gallery", gallery=gallery)

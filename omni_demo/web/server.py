@@ -16,7 +16,9 @@ import uvicorn
 
 from omni_demo.engines.protocol import Engine, Progress
 from omni_demo.errors import InputError
+from omni_demo.presets import load_galleries
 from omni_demo.profiles import Profile
+from omni_demo.web.guard import Access
 from omni_demo.web.host import EngineHost
 from omni_demo.web.site import Site
 
@@ -28,18 +30,18 @@ def serve(
     *,
     host: str,
     port: int,
-    auth: tuple[str, str] | None,
-    api_key: str | None = None,
+    access: Access,
     gallery_folders: Sequence[Path],
     load: Callable[[Progress], Engine],
 ) -> int:
     """Serve the page until a signal (status 0) or the engine's failure (status 1)."""
     engines = EngineHost(load)
     with _listen(host, port) as listener, tempfile.TemporaryDirectory(prefix="omni-") as folder:
-        site = Site(profile, engines, gallery_folders, Path(folder))
-        for problem in site.gallery_problems:
+        galleries, problems = load_galleries(gallery_folders)
+        site = Site(profile, engines, galleries, Path(folder))
+        for problem in problems:  # for the owner alone, as they hold this machine's paths
             print(problem, file=sys.stderr)
-        server = create_server(site, auth, api_key)
+        server = create_server(site, access)
         name = f"[{host}]" if ":" in host else host
         print(f"Open http://{name}:{listener.getsockname()[1]}/", file=sys.stderr)
         try:
@@ -55,14 +57,12 @@ def serve(
     return 1 if engines.status.state == "failed" else 0
 
 
-def create_server(
-    site: Site, auth: tuple[str, str] | None, api_key: str | None = None
-) -> uvicorn.Server:
+def create_server(site: Site, access: Access) -> uvicorn.Server:
     # Gradio takes seconds to import. By now the port is open, so early visitors wait for it.
     from omni_demo.web.app import create_app
 
     config = uvicorn.Config(
-        create_app(site, auth, api_key),
+        create_app(site, access),
         log_level="warning",
         access_log=False,  # addresses hold file names
         ws_max_size=2_000_000,
@@ -93,13 +93,16 @@ def _listen(host: str, port: int) -> socket.socket:
 async def _run(server: uvicorn.Server, listener: socket.socket, engines: EngineHost) -> None:
     async def leave_on_failure() -> None:
         await engines.run_until_failure()
-        print(engines.status.text, file=sys.stderr)
+        print(engines.load_failure or engines.status.text, file=sys.stderr)
         await asyncio.sleep(FAREWELL_SECONDS)
         server.should_exit = True
 
     # uvicorn raises a signal again after its shutdown, which by default would skip our clean-up.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, server.handle_exit)
+    # A closed terminal. Windows has no such signal, and `nohup` has asked for it to be ignored.
+    if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, server.handle_exit)
     watcher = asyncio.create_task(leave_on_failure())
     await server.serve([listener])
     watcher.cancel()

@@ -1,7 +1,8 @@
-"""`--auth`: one user and password, given as HTTP Basic or typed into a form.
+"""The page's sign-in: `--auth`'s user and password, or else the API key.
 
-The form is for a page in another site's frame, where a browser may show no Basic prompt and the
-site's proxy may want the Authorization header for itself. gradio_client's `auth=` posts it too.
+Both can be typed into a form, which sets a cookie. `--auth` also takes HTTP Basic, but in another
+site's frame a browser may show no Basic prompt, and the site's proxy may want the Authorization
+header for itself. gradio_client's `auth=` posts the form too.
 """
 
 import base64
@@ -14,7 +15,8 @@ from starlette.responses import HTMLResponse, Response
 from omni_demo.web.markup import render
 
 COOKIE = "omni-ticket"
-CHALLENGE = {"WWW-Authenticate": 'Basic realm="Omni Demo", charset="UTF-8"'}
+BASIC = {"WWW-Authenticate": 'Basic realm="Omni Demo", charset="UTF-8"'}
+BEARER = {"WWW-Authenticate": "Bearer"}
 
 
 def same_secret(given: str, secret: str) -> bool:
@@ -22,8 +24,10 @@ def same_secret(given: str, secret: str) -> bool:
 
 
 class SignIn:
-    def __init__(self, user: str, password: str) -> None:
-        self._credentials = f"{user}:{password}"
+    def __init__(self, user: str | None, password: str) -> None:
+        """With no user, the password is the API key."""
+        self._asks_key = user is None
+        self._credentials = f"{user or ''}:{password}"
         self._basic = f"Basic {base64.b64encode(self._credentials.encode()).decode()}"
         # Derived and not random, so that a restart signs nobody out and a new password does.
         digest = hashlib.scrypt(self._credentials.encode(), salt=COOKIE.encode(), n=2**14, r=8, p=1)
@@ -42,20 +46,26 @@ class SignIn:
 
     def ask(self, request: HTTPConnection) -> Response:
         """The browser's own prompt with the form behind it; in a frame, the form alone."""
-        return _form(request, wrong=False, challenge=not _is_framed(request))
+        if self._asks_key:
+            return self._form(request, BEARER)  # for which browsers have no prompt
+        return self._form(request, None if _is_framed(request) else BASIC)
 
     async def take_form(self, request: Request) -> Response:
         form = await request.form(max_files=0, max_fields=2, max_part_size=4096)
-        if not same_secret(f"{form.get('username')}:{form.get('password')}", self._credentials):
-            return _form(request, wrong=True, challenge=False)
+        user, password = form.get("username"), str(form.get("password", ""))
+        given = f":{password.strip()}" if self._asks_key else f"{user}:{password}"
+        if not same_secret(given, self._credentials):
+            return self._form(request, None, wrong=True)
         # Not a redirect, which gradio_client takes for a failure.
         onward = f"0; url=./{_query(request)}"
         return HTMLResponse(headers={"Refresh": onward, "Set-Cookie": self.cookie(request)})
 
-
-def _form(request: HTTPConnection, wrong: bool, challenge: bool) -> Response:
-    html = render("sign_in", wrong=wrong, framed=_is_framed(request), query=_query(request))
-    return HTMLResponse(html, 401, CHALLENGE if challenge else None)
+    def _form(
+        self, request: HTTPConnection, challenge: dict[str, str] | None, wrong: bool = False
+    ) -> Response:
+        framed, query = _is_framed(request), _query(request)
+        html = render("sign_in", asks_key=self._asks_key, wrong=wrong, framed=framed, query=query)
+        return HTMLResponse(html, 401, challenge)
 
 
 def _query(request: HTTPConnection) -> str:

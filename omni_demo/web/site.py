@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from omni_demo.errors import BusyError
 from omni_demo.media import Reader
-from omni_demo.presets import Gallery, load_galleries
+from omni_demo.presets import Gallery
 from omni_demo.profiles import Profile
 from omni_demo.web.chat import Chat
 from omni_demo.web.decoding import Decoder
@@ -26,7 +26,7 @@ LARGEST_FILES_IN_ALL = 10  # the bound on the disk, in files of the largest size
 
 class Site:
     def __init__(
-        self, profile: Profile, engines: EngineHost, gallery_folders: Sequence[Path], folder: Path
+        self, profile: Profile, engines: EngineHost, galleries: Sequence[Gallery], folder: Path
     ) -> None:
         self.profile = profile
         self.engines = engines
@@ -37,7 +37,6 @@ class Site:
         self.chats: dict[str, Chat] = {}
         self.sessions: dict[str, Session] = {}  # of the chats whose page is open
 
-        galleries, self.gallery_problems = load_galleries(gallery_folders)
         self.galleries = [
             Gallery(title=gallery.title, presets=offered)
             for gallery in galleries

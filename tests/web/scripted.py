@@ -1,7 +1,7 @@
 """An engine that says what a test tells it to, for tests of the page's own behaviour.
 
-`python -m tests.web.scripted HOW [decodes-for-ever]` serves it as a process; HOW is a key of
-LOADERS.
+`python -m tests.web.scripted HOW [decodes-for-ever] [OPTIONS]` is `omni-demo serve` with it; HOW
+is a key of LOADERS.
 """
 
 import asyncio
@@ -49,6 +49,7 @@ class ScriptedEngine:
 
     def reset(self):
         self.script = brief
+        self.finish = "stop"
         self.failure = None
         self.asked = []
         self.prepared = []
@@ -80,7 +81,7 @@ class ScriptedEngine:
                 given=as_heard(conversation, settings),
                 prompt_tokens=1200,
                 reply_tokens=34,
-                finish="stop",
+                finish=self.finish,
             )
         finally:
             self.running -= 1
@@ -115,7 +116,7 @@ def _doomed(progress):
 
 
 def _unloadable(progress):
-    raise EngineError("The download failed. Check the network.")
+    raise EngineError("/home/ada/model is damaged. Download it again.")
 
 
 LOADERS = {
@@ -126,9 +127,11 @@ LOADERS = {
 }
 
 if __name__ == "__main__":
-    from omni_demo.web.server import serve
+    from omni_demo.cli import main, serve
 
-    if "decodes-for-ever" in sys.argv:
+    how, *options = sys.argv[1:]
+    if "decodes-for-ever" in options:
+        options.remove("decodes-for-ever")
         Reader.read = EndlessRead()
-    load = LOADERS[sys.argv[1]]
-    sys.exit(serve(PROFILE, host="127.0.0.1", port=0, auth=None, gallery_folders=[], load=load))
+    serve.load = lambda profile, remarks, progress, loader: LOADERS[how](progress)
+    main(["serve", "--model=cpu", "--port=0", *options])

@@ -15,7 +15,8 @@ from urllib.parse import urlsplit
 
 import httpx
 
-from omni_demo.presets import BUILT_IN_GALLERIES
+from omni_demo.presets import BUILT_IN_GALLERIES, load_galleries
+from omni_demo.web.guard import Access
 from omni_demo.web.host import EngineHost
 from omni_demo.web.server import create_server
 from omni_demo.web.site import Site
@@ -35,7 +36,7 @@ def eventually(condition, seconds=30):
 @contextmanager
 def unread_post(server, path, body, headers=None, missing_bytes=0):
     """A client that posts, reads nothing, and hangs up on leaving."""
-    headers = {"Host": "x", "Content-Length": len(body), **(headers or {})}
+    headers = {"Host": "localhost", "Content-Length": len(body), **(headers or {})}
     head = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
     with socket.create_connection(("127.0.0.1", urlsplit(server.url).port), timeout=30) as line:
         line.sendall(f"POST /{path} HTTP/1.1\r\n{head}\r\n".encode())
@@ -44,9 +45,7 @@ def unread_post(server, path, body, headers=None, missing_bytes=0):
 
 
 @contextmanager
-def in_thread(
-    *, profile=PROFILE, auth=None, api_key=None, galleries=(BUILT_IN_GALLERIES,), load=None
-):
+def in_thread(*, profile=PROFILE, galleries=(BUILT_IN_GALLERIES,), load=None, **access):
     engine = ScriptedEngine()
     engines = EngineHost(load or (lambda progress: engine))
 
@@ -56,8 +55,8 @@ def in_thread(
         loading.cancel()
 
     with socket.create_server(("127.0.0.1", 0)) as listener, tempfile.TemporaryDirectory() as files:
-        site = Site(profile, engines, galleries, Path(files))
-        server = create_server(site, auth, api_key)
+        site = Site(profile, engines, load_galleries(galleries)[0], Path(files))
+        server = create_server(site, Access(**access))
         url = f"http://127.0.0.1:{listener.getsockname()[1]}/"
         thread = threading.Thread(target=lambda: asyncio.run(run()))
         thread.start()
@@ -92,6 +91,10 @@ def as_process(*arguments, env=None):
                 process.wait(120)
             finally:
                 process.kill()
+
+
+def scripted_process(how, *options, env=None):
+    return as_process("-m", "tests.web.scripted", how, *options, env=env)
 
 
 @contextmanager

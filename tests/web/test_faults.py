@@ -4,6 +4,8 @@ import signal
 import socket
 import subprocess
 import sys
+import time
+from contextlib import contextmanager
 
 import httpx
 import pytest
@@ -14,16 +16,22 @@ from omni_demo.conversation import Text
 from omni_demo.errors import InputError
 from omni_demo.media import Limits
 from omni_demo.web import answering, chat, site
+from omni_demo.web.guard import Access
+from omni_demo.web.host import NOT_LOADED, EngineHost
 from omni_demo.web.server import serve
 from tests.web.browser import PHOTO, visiting
 from tests.web.line import connected
 from tests.web.relay import relayed
 from tests.web.scripted import PROFILE, brief, endless
-from tests.web.servers import as_process, eventually, in_thread
+from tests.web.servers import eventually, in_thread, scripted_process
 
 
-def scripted_process(how, **options):
-    return as_process("-m", "tests.web.scripted", how, **options)
+@contextmanager
+def handling_hang_ups(handler):
+    """A new process inherits this, as from `nohup`."""
+    before = signal.signal(signal.SIGHUP, handler)
+    yield
+    signal.signal(signal.SIGHUP, before)
 
 
 def files_of(line):
@@ -96,7 +104,7 @@ def test_a_conversation_is_bounded(server, monkeypatch, bound, value):
     with connected(server) as line:
         line.ask("First")
         line.send("ask", text="Second")
-        assert line.wait_for("error")["text"] == chat.TOO_LONG
+        assert f"is full: the limit is {value} " in line.wait_for("error")["text"]
         assert len(line.chat.exchanges) == 1
 
 
@@ -105,7 +113,7 @@ def test_the_decoded_media_of_a_conversation_are_bounded(server, monkeypatch):
         line.upload(PHOTO.read_bytes())
         monkeypatch.setattr(chat, "MAX_DECODED_BYTES", line.chat.draft[0].decoded_bytes)
         line.ask("First")
-        assert line.upload(PHOTO.read_bytes()).json()["detail"] == chat.TOO_LONG
+        assert "GB of decoded media" in line.upload(PHOTO.read_bytes()).json()["detail"]
 
 
 @pytest.mark.parametrize("script", [brief, endless])
@@ -182,21 +190,23 @@ def test_when_the_engine_dies_everybody_is_told_and_the_process_fails(browser):
         assert "engine closed" in server.output()
 
 
-def test_a_failed_load_is_told_and_the_process_fails():
+def test_a_failed_load_is_told_with_its_cause_in_the_log_alone_and_the_process_fails():
     with scripted_process("fails-to-load") as server, connected(server) as line:
-        assert "Check the network" in line.wait_for("status", state="failed")["text"]
+        assert line.wait_for("status", state="failed")["text"] == NOT_LOADED
+        assert httpx.get(f"{server.url}v1/models").json()["error"]["message"] == NOT_LOADED
         assert server.health() == httpx.head(f"{server.url}health").status_code == 503
         assert server.process.wait(30) == 1
-        assert "Check the network" in server.output()
+        assert "/home/ada/model is damaged" in server.output()
         assert "Traceback" not in server.output()
 
 
 @pytest.mark.parametrize(
     ("how", "number"),
-    [("works", signal.SIGINT), ("works", signal.SIGTERM), ("never-loads", signal.SIGINT)],
+    [("works", signal.SIGHUP), ("works", signal.SIGTERM), ("never-loads", signal.SIGINT)],
 )
 def test_a_signal_ends_the_process_cleanly(how, number, tmp_path):
     with (
+        handling_hang_ups(signal.SIG_DFL),
         scripted_process(how, env={**os.environ, "TMPDIR": str(tmp_path)}) as server,
         connected(server) as line,
     ):
@@ -210,11 +220,37 @@ def test_a_signal_ends_the_process_cleanly(how, number, tmp_path):
         assert not list(tmp_path.glob("omni-*"))
 
 
+def test_under_nohup_a_hang_up_ends_nothing():
+    with handling_hang_ups(signal.SIG_IGN), scripted_process("works") as server:
+        eventually(lambda: server.health() == 200)
+        server.process.send_signal(signal.SIGHUP)
+        time.sleep(1)
+        assert server.health() == 200
+
+
+@pytest.mark.parametrize(
+    ("step", "shown"),
+    [
+        ("Loading /home/ada/my models/one", "Loading …"),
+        ("Loading ../one", "Loading …"),
+        (r"Converting C:\Users\Ada L\one for this CPU", "Converting …"),
+        ("No answer from http://gpu.internal:8000/v1.", "No answer from …"),
+        ("Downloading owner/model-0.5B", "Downloading owner/model-0.5B"),
+    ],
+)
+def test_the_steps_of_loading_show_visitors_no_path(step, shown):
+    engines = EngineHost(load=None)
+    engines._report(step, None)
+    assert engines.status.text == shown
+
+
 def test_a_port_in_use_is_named():
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
         with pytest.raises(InputError, match=f"{port}.*--port"):
-            serve(PROFILE, host="127.0.0.1", port=port, auth=None, gallery_folders=[], load=None)
+            serve(
+                PROFILE, host="127.0.0.1", port=port, access=Access(), gallery_folders=[], load=None
+            )
 
 
 def test_the_port_opens_before_gradio_is_imported():

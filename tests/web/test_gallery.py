@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 from omni_demo.presets import load_galleries
 from tests.web.browser import PHOTO, VOICE, visiting
 from tests.web.line import connected
-from tests.web.servers import in_thread
+from tests.web.servers import ROOT, in_thread, scripted_process
 
 GALLERY = f"""
 format: 1
@@ -36,14 +36,35 @@ def shared_server(tmp_path_factory):
         yield server
 
 
-def test_tabs_of_picture_cards_offer_what_the_engine_can_do_and_mistakes_are_told(visitor):
+def test_tabs_of_picture_cards_offer_what_the_engine_can_do(visitor):
     page = visitor.page
     expect(page.get_by_role("tab")).to_have_text(["Mine", "More"])
     expect(page.locator(".card strong:visible")).to_have_text(["Read the sign", "Ask aloud"])
     page.wait_for_function(
         "[...document.querySelectorAll('.cover img')].filter((i) => i.naturalWidth).length === 2"
     )
-    expect(page.locator("#welcome .notice")).to_contain_text("3-broken.yaml: preset 'x': title")
+
+
+def test_a_gallerys_mistakes_go_to_the_log_and_visitors_see_no_path(tmp_path):
+    (tmp_path / "broken.yaml").write_text("format: 1\ntitle: Bad\npresets: [{name: x, prompt: y}]")
+    (tmp_path / "odd.yaml").write_text(
+        "format: 1\ntitle: Odd\npresets:\n"
+        "- {name: damaged, title: A, files: [damaged.jpg]}\n"
+        "- {name: gone, title: B, files: [gone.jpg]}"
+    )
+    for name in ("damaged.jpg", "gone.jpg"):
+        (tmp_path / name).write_text("no picture")
+    with scripted_process("works", "--presets", tmp_path) as server, connected(server) as line:
+        (tmp_path / "gone.jpg").unlink()
+        seen = [line.get(path).text for path in ("", "config", "gradio_api/info", "v1/models")]
+        for name in ("damaged", "gone"):
+            line.send("preset", name=name)
+            seen += [line.wait_for("error")["text"], line.get(f"cover?preset={name}&file=0").text]
+            assert all("out of order" in text for text in seen[-2:])
+            assert f"{name}.jpg" in server.output()
+        assert f"{tmp_path / 'broken.yaml'}: preset 'x': title" in server.output()
+    for private in (str(tmp_path), f"{ROOT}/", "site-packages", "broken.yaml", "damaged.jpg"):
+        assert private not in "".join(seen)
 
 
 def test_a_click_runs_the_preset_and_its_follow_ups_as_a_new_topic(visitor, engine):

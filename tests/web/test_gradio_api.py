@@ -13,6 +13,7 @@ from omni_demo.conversation import Notice, Text
 from omni_demo.media import Limits
 from omni_demo.web.gradio_api import calls, endpoint
 from tests.web.browser import PHOTO, VIDEO, VOICE
+from tests.web.line import connected
 from tests.web.scripted import PROFILE, SPEECH_RATE, brief, endless
 from tests.web.servers import eventually, in_thread
 
@@ -64,6 +65,18 @@ def test_text_and_files_get_text_a_wav_and_notices_and_nothing_stays(client, ser
     eventually(lambda: not kept(server))
     assert client.predict("Hello", speak=False, max_tokens=5)[:2] == ("A short answer.", None)
     assert server.engine.asked[-1][1].max_tokens == 5
+
+
+def test_an_answer_that_was_cut_at_its_length_says_so_here_and_in_the_page(client, server):
+    assert client.predict("Count")[2] == []
+    server.engine.finish = "length"
+    (notice,) = client.predict("Count")[2]
+    assert "length limit" in notice
+    with connected(server) as line:
+        line.send("ask", text="Count")
+        eventually(lambda: "length limit" in line.wait_for("reply")["html"])
+    eventually(lambda: not server.site.sessions)
+    server.site.chats.pop(line.key).folder.delete()
 
 
 def test_ask_is_the_only_endpoint_and_gradios_own_routes_are_closed(client, server):

@@ -20,12 +20,6 @@ def test_another_origin_can_open_no_socket_and_upload_nothing(server, origin):
     assert httpx.post(f"{server.url}attachments", headers={"Origin": origin}).status_code == 403
 
 
-def test_the_origin_that_a_proxy_forwards_is_let_in(server):
-    forwarded = {"X-Forwarded-Host": "demo.example"}
-    with connected(server, origin="https://demo.example", additional_headers=forwarded) as line:
-        assert line.key
-
-
 def test_nobody_can_hear_read_or_cancel_the_answer_of_another(server, engine):
     engine.script = endless
     with connected(server) as owner, connected(server, "a guessed key") as other:
@@ -85,7 +79,6 @@ def test_text_from_anywhere_stays_text(browser, tmp_path):
     preset = {"name": markup, "title": markup, "prompt": markup, "files": [str(PHOTO)]}
     gallery = {"format": 1, "title": markup, "presets": [preset]}
     (tmp_path / "a.yaml").write_text(json.dumps(gallery))
-    (tmp_path / "<img src=bait>.yaml").write_text("broken")
     reply = f"{markup}\n\n![a](bait) [b](javascript:window.ran=1) $\\text{{<img src=bait>}}$"
     with in_thread(galleries=[tmp_path]) as server, visiting(browser, server.url) as visitor:
         server.engine.script = lambda: [Heard(markup, markup), Notice(markup), Text(reply)]

@@ -21,7 +21,7 @@ from tests.web.browser import (
     new_tab,
     visiting,
 )
-from tests.web.nginx import LOOPBACK_NAMES, behind_nginx, needs_nginx
+from tests.web.nginx import LOOPBACK_NAMES, behind_nginx, documented, needs_nginx
 from tests.web.scripted import tone
 from tests.web.servers import in_thread
 
@@ -89,8 +89,12 @@ def use_everything(visitor, engine, proxy, folder):
     assert [url for url in visitor.requests if not url.startswith(ours)] == []
 
 
-def test_the_whole_page_works_in_another_sites_frame(browser, server, tmp_path):
-    with behind_nginx(server) as proxy, framed(browser, proxy.parent) as visitor:
+def test_the_whole_page_works_in_another_sites_frame(browser, tmp_path):
+    with (
+        in_thread(hosts=(documented("sh").partition("--allow-host ")[2],)) as server,
+        behind_nginx(server) as proxy,
+        framed(browser, proxy.parent) as visitor,
+    ):
         use_everything(visitor, server.engine, proxy, tmp_path)
 
 

@@ -3,7 +3,7 @@ import pytest
 from playwright.sync_api import expect
 from websockets.exceptions import InvalidStatus
 
-from tests.web.browser import PHOTO, visiting
+from tests.web.browser import PHOTO, Visitor, new_tab, visiting
 from tests.web.line import connected
 from tests.web.servers import in_thread
 
@@ -19,8 +19,19 @@ def locked():
         yield server
 
 
+@pytest.fixture(scope="module")
+def keyed():
+    with in_thread(api_key=KEY) as server:
+        yield server
+
+
+@pytest.fixture(params=["locked", "keyed"])
+def closed(request):
+    return request.getfixturevalue(request.param)
+
+
 @pytest.mark.parametrize("auth", [None, (USER, "wrong"), ("", "")])
-def test_sign_in_covers_every_route_but_health(locked, auth):
+def test_a_sign_in_or_a_key_covers_every_route_but_health(closed, auth):
     paths = ["", "config", "theme.css", "page/main.js", "files/x", "cover", "attachments"]
     paths += [
         "conversation",
@@ -31,15 +42,15 @@ def test_sign_in_covers_every_route_but_health(locked, auth):
         "v1/models",
         "metrics",
     ]
-    with httpx.Client(base_url=locked.url, auth=auth) as client:
+    with httpx.Client(base_url=closed.url, auth=auth) as client:
         statuses = {client.request(how, p).status_code for p in paths for how in ("GET", "POST")}
         assert statuses == {401}
         assert client.get("health").status_code == 200
 
 
 @pytest.mark.parametrize("headers", [{}, {"Cookie": "omni-ticket=wrong"}])
-def test_sign_in_covers_the_socket(locked, headers):
-    with pytest.raises(InvalidStatus, match="403"), connected(locked, additional_headers=headers):
+def test_a_sign_in_or_a_key_covers_the_socket(closed, headers):
+    with pytest.raises(InvalidStatus, match="403"), connected(closed, additional_headers=headers):
         pass
 
 
@@ -93,8 +104,27 @@ def test_the_api_is_open_with_neither_a_key_nor_a_sign_in(server):
     assert refused(server, FOR_PROGRAMS) == []
 
 
-def test_a_key_guards_the_api_and_leaves_the_page_open():
-    with in_thread(api_key=KEY) as server, connected(server):
+def test_the_page_asks_for_the_key_once_and_then_works(browser, keyed):
+    with new_tab(browser) as tab:
+        tab.goto(keyed.url)
+        tab.get_by_label("API key").fill("wrong")
+        tab.keyboard.press("Enter")
+        expect(tab.get_by_role("alert")).to_have_text("The key is wrong.")
+        tab.get_by_label("API key").fill(f"{KEY} ")  # as pasted
+        tab.keyboard.press("Enter")
+        visitor = Visitor(tab)
+        visitor.wait_for_connection()
+        visitor.ask("What is this?", PHOTO)
+        expect(tab.locator(".question img")).not_to_have_js_property("naturalWidth", 0)
+        assert KEY not in str(tab.context.cookies())
+
+
+def test_the_key_as_a_bearer_opens_the_page_too(keyed):
+    assert refused(keyed, [*FOR_PROGRAMS, "", "page/main.js"], headers=BEARER) == []
+
+
+def test_an_open_page_leaves_the_key_on_the_api():
+    with in_thread(api_key=KEY, open_page=True) as server, connected(server):
         for wrong in ("", "Bearer", "Bearer wrong", KEY, f"Basic {KEY}", "Bearer é".encode()):
             assert refused(server, FOR_PROGRAMS, headers={"Authorization": wrong}) == FOR_PROGRAMS
         for right in (f"Bearer {KEY}", f"bearer  {KEY}"):
@@ -110,9 +140,9 @@ def test_with_a_sign_in_alone_the_api_takes_basic_and_no_bearer(locked):
 
 
 def test_with_both_either_opens_the_api_and_the_key_opens_no_page():
-    with in_thread(auth=(USER, PASSWORD), api_key=KEY) as server:
+    with in_thread(auth=(USER, PASSWORD), api_key=KEY, open_page=True) as server:
         assert refused(server, FOR_PROGRAMS) == FOR_PROGRAMS
-        assert refused(server, FOR_PROGRAMS, auth=(USER, PASSWORD)) == []
+        assert refused(server, [*FOR_PROGRAMS, ""], auth=(USER, PASSWORD)) == []
         assert refused(server, [*FOR_PROGRAMS, "", "cover"], headers=BEARER) == ["", "cover"]
 
 

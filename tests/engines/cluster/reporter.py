@@ -112,6 +112,7 @@ class Chat:
 
 if __name__ == "__main__":
     from omni_demo.cli.options import load
+    from omni_demo.web.guard import Access
     from omni_demo.web.server import serve
     from tests.engines.cluster import reporter  # under the name by which replicas import it
 
@@ -124,8 +125,7 @@ if __name__ == "__main__":
             PROFILE,
             host="127.0.0.1",
             port=0,
-            auth=None,
-            api_key=None,
+            access=Access(),
             gallery_folders=[],
             load=lambda on_page: load(PROFILE, [], on_page, start),
         )
