@@ -10,10 +10,10 @@ from fastapi.responses import JSONResponse
 from fastapi.staticfiles import StaticFiles
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
-from omni_demo.web.api import api_routes
 from omni_demo.web.covers import cover_routes
 from omni_demo.web.files import file_routes
 from omni_demo.web.guard import Access, Guard
+from omni_demo.web.openai.routes import api_routes
 from omni_demo.web.page import mount_page
 from omni_demo.web.session import attend
 from omni_demo.web.site import Site

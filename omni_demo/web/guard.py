@@ -11,7 +11,7 @@ from starlette.requests import HTTPConnection
 from starlette.responses import PlainTextResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from omni_demo.web.api.errors import error_response
+from omni_demo.web.openai.errors import error_response
 from omni_demo.web.sign_in import BASIC, BEARER, SignIn, same_secret
 
 FOR_PROGRAMS = ("v1", "metrics", "gradio_api")  # a path's first part: what the API key guards

@@ -9,9 +9,9 @@ import httpx
 import pytest
 
 from omni_demo.web.decoding import DECODES_AT_ONCE
-from tests.web.api.calling import ask, client_of, png, unread_request, url_part, user
 from tests.web.browser import PHOTO
 from tests.web.line import connected
+from tests.web.openai.calling import ask, client_of, png, unread_request, url_part, user
 from tests.web.scripted import EndlessRead
 from tests.web.servers import as_process, eventually
 from tests.web.test_saved import VERSION_1

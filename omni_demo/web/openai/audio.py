@@ -11,8 +11,8 @@ from omni_demo.conversation import Speech
 from omni_demo.engines.admission import choose_voice
 from omni_demo.errors import InputError
 from omni_demo.media import Samples, write_wav
-from omni_demo.web.api.errors import Refusal
-from omni_demo.web.api.schema import AudioFormat, ChatRequest
+from omni_demo.web.openai.errors import Refusal
+from omni_demo.web.openai.schema import AudioFormat, ChatRequest
 from omni_demo.web.pcm import pcm16
 
 SAMPLE_RATE = 24_000

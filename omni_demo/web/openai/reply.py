@@ -4,14 +4,13 @@ import asyncio
 import base64
 import secrets
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Iterable, MutableMapping
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable, MutableMapping, Sequence
 from typing import Any
 
 from omni_demo.conversation import Done, Event, Heard, Notice, Speech, Text, Working
 from omni_demo.media import Samples
-from omni_demo.web.api.schema import ChatRequest
-from omni_demo.web.api.speech import Resampler, encode
-from omni_demo.web.api.stopping import Stopper
+from omni_demo.web.openai.audio import Resampler, encode
+from omni_demo.web.openai.schema import ChatRequest
 
 MODEL = "omni-demo"
 AUDIO_ID_SECONDS = 3600
@@ -141,6 +140,30 @@ class Reply:
 
     def _object(self, kind: str, **fields: object) -> Json:
         return {**self._head, "object": kind, **fields}
+
+
+class Stopper:
+    """Ends the text before the first of the caller's stop sequences."""
+
+    def __init__(self, sequences: Sequence[str]) -> None:
+        self._sequences = sequences
+        self.held = ""  # the end of the text so far, which may yet become a stop sequence
+        self.stopped = False
+
+    def add(self, text: str) -> str:
+        """The text that is now certain to belong to the answer."""
+        if self.stopped:
+            return ""
+        text = self.held + text
+        if found := [text.index(stop) for stop in self._sequences if stop in text]:
+            self.held, self.stopped = "", True
+            return text[: min(found)]
+        certain = next((at for at in range(len(text)) if self._may_stop(text[at:])), len(text))
+        self.held = text[certain:]
+        return text[:certain]
+
+    def _may_stop(self, ending: str) -> bool:
+        return any(stop.startswith(ending) for stop in self._sequences)
 
 
 def _preview(notices: list[str], heard: list[Json]) -> Json:

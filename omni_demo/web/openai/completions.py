@@ -18,13 +18,13 @@ from omni_demo.conversation import Conversation, Settings
 from omni_demo.engines.admission import AdmissionQueue
 from omni_demo.engines.protocol import Engine
 from omni_demo.engines.relay import Emit, relay
-from omni_demo.web.api.errors import Refusal
-from omni_demo.web.api.messages import read_messages
-from omni_demo.web.api.reply import AUDIO_ID_SECONDS, Reply
-from omni_demo.web.api.schema import parse
-from omni_demo.web.api.speech import voice_for
-from omni_demo.web.api.transport import Outlet, receive_body
 from omni_demo.web.incoming import while_connected
+from omni_demo.web.openai.audio import voice_for
+from omni_demo.web.openai.errors import Refusal
+from omni_demo.web.openai.messages import read_messages
+from omni_demo.web.openai.reply import AUDIO_ID_SECONDS, Reply
+from omni_demo.web.openai.schema import parse
+from omni_demo.web.openai.transport import Outlet, receive_body
 from omni_demo.web.site import Site
 
 ARRIVING_AT_ONCE = 100  # requests being received or decoded. After that, the engine's queue rules

@@ -14,7 +14,7 @@ import soxr
 from omni_demo.conversation import Speech, Text
 from omni_demo.profiles import load_profile
 from tests.media.make import beep, loud_spans, read
-from tests.web.api.calling import (
+from tests.web.openai.calling import (
     SPOKEN,
     STREAMED,
     ask,

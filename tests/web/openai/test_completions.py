@@ -8,9 +8,9 @@ import pytest
 
 from omni_demo.conversation import Notice, Text, Working
 from omni_demo.media import Clip, Picture, Sound
-from omni_demo.web.api.stopping import Stopper
+from omni_demo.web.openai.reply import Stopper
 from tests.media.make import UPRIGHT, Recording, corners, loud_spans
-from tests.web.api.calling import ask, b64, gathered, png, recording, url_part, user
+from tests.web.openai.calling import ask, b64, gathered, png, recording, url_part, user
 from tests.web.scripted import endless
 from tests.web.servers import eventually
 

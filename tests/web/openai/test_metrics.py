@@ -11,7 +11,7 @@ from websockets.sync.client import connect
 from omni_demo.conversation import Text
 from omni_demo.engines.admission import AdmissionQueue
 from omni_demo.errors import BusyError, InputError
-from tests.web.api.calling import SPOKEN, ask, client_of, unread_request
+from tests.web.openai.calling import SPOKEN, ask, client_of, unread_request
 from tests.web.scripted import endless, tone
 from tests.web.servers import eventually, in_thread
 

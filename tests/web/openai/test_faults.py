@@ -14,8 +14,8 @@ from openai.types import ErrorObject
 from omni_demo.conversation import Notice, Text
 from omni_demo.errors import BusyError, EngineError, InputError, TooLongError
 from omni_demo.web import incoming
-from omni_demo.web.api import completions, messages, transport
-from tests.web.api.calling import (
+from omni_demo.web.openai import completions, messages, transport
+from tests.web.openai.calling import (
     SPOKEN,
     STREAMED,
     ask,

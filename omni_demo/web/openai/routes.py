@@ -6,9 +6,9 @@ from fastapi import APIRouter, Request
 from fastapi.responses import JSONResponse
 
 from omni_demo.errors import EngineError
-from omni_demo.web.api.completions import Completions
-from omni_demo.web.api.errors import Refusal, error_response
-from omni_demo.web.api.reply import MODEL
+from omni_demo.web.openai.completions import Completions
+from omni_demo.web.openai.errors import Refusal, error_response
+from omni_demo.web.openai.reply import MODEL
 from omni_demo.web.site import Site
 
 METHODS = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.web.api.calling import client_of
+from tests.web.openai.calling import client_of
 
 
 @pytest.fixture

@@ -10,8 +10,8 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from omni_demo.web.api.errors import Refusal
 from omni_demo.web.incoming import body_of
+from omni_demo.web.openai.errors import Refusal
 
 MAX_BODY_BYTES = 200_000_000  # it is parsed in memory
 # Generous, because a client may play the speech as it reads. The engine never waits for it.
