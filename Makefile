@@ -1,4 +1,4 @@
-# `make run` and `make test` build .venv on first use. Pass options as ARGS="--port 8000".
+# Each target builds what it needs in .venv on first use. Pass options as ARGS="--port 8000".
 
 PYTHON ?= python3
 BIN := .venv/bin
@@ -9,13 +9,34 @@ APT_INSTALL := apt-get update -qq && apt-get install -y -qq
 # Where Python may not write bytecode, each start would otherwise compile torch, vLLM and Ray anew.
 INSTALL := $(UV) pip install --compile-bytecode --python $(BIN)/python --editable
 
-.PHONY: run test setup lint browser nginx requirements
+# Where torch 2.13 has a wheel, which is where every other dependency has one too.
+define REFUSE_UNSUPPORTED
+import platform, sys
+def numbers(version): return tuple(int(part) for part in version.split(".")[:2] if part)
+python, system, machine = platform.python_version(), platform.system(), platform.machine()
+if not (3, 11) <= numbers(python) <= (3, 14):
+    sys.exit(f"Omni Demo needs Python 3.11 to 3.14, and this is {python}. "
+             "Name another, as in: make run PYTHON=python3.13")
+release = platform.mac_ver()[0] if system == "Darwin" else platform.libc_ver()[1]
+oldest = {"Linux x86_64": (2, 28), "Linux aarch64": (2, 28), "Darwin arm64": (14,)}
+if numbers(release) < oldest.get(f"{system} {machine}", (999,)):
+    sys.exit("Omni Demo installs on Linux with glibc 2.28 or later (x86-64 or ARM), and on "
+             f"macOS 14 or later on Apple silicon. This Python is on {platform.platform()}.")
+endef
+
+.PHONY: run test test-slow test-release setup lint browser nginx requirements
 
 run: .venv/run-installed
 	$(BIN)/omni-demo serve $(ARGS)
 
-test: lint browser nginx
-	$(BIN)/pytest $(ARGS)
+test: lint setup
+	$(BIN)/pytest -m "not slow and not release" $(ARGS)
+
+test-slow: setup
+	$(BIN)/pytest -m "slow and not release" $(ARGS)
+
+test-release: setup
+	$(BIN)/pytest -m release $(ARGS)
 
 setup: .venv/test-installed browser nginx
 
@@ -41,9 +62,9 @@ requirements: | .venv/pyvenv.cfg
 	$(UV) pip compile --quiet pyproject.toml --extra gpu --python-version 3.11 \
 		--python-platform x86_64-manylinux_2_36 --no-annotate --no-header -o requirements.txt
 
+.venv/pyvenv.cfg: export SCRIPT := $(REFUSE_UNSUPPORTED)
 .venv/pyvenv.cfg:
-	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit( \
-		"Omni Demo needs Python 3.11 or later. Name one, as in: make run PYTHON=python3.12")'
+	@$(PYTHON) -c "$$SCRIPT"
 ifeq ($(UV),$(BIN)/uv)
 	$(PYTHON) -m venv .venv && $(BIN)/pip install --quiet uv || { rm -rf .venv; exit 1; }
 else

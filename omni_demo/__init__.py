@@ -5,6 +5,7 @@ The names here are the public Python interface; see docs/python.md. The modules 
 
 import importlib
 import os
+import sys
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -14,8 +15,15 @@ if TYPE_CHECKING:
 
 __all__ = ["Done", "EngineError", "Heard", "InputError", "Notice", "Speech", "Text", "load"]
 
-# ONNX Runtime reports to its makers, unless this is set before any of our modules imports it.
+# These libraries report to their makers unless told not to, and some read it only on import.
+os.environ.setdefault("GRADIO_ANALYTICS_ENABLED", "False")
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
+if "HF_HUB_DISABLE_TELEMETRY" not in os.environ:
+    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+    if _imported_first := sys.modules.get("huggingface_hub.constants"):
+        vars(_imported_first)["HF_HUB_DISABLE_TELEMETRY"] = True
 
 
 def __getattr__(name: str) -> Any:

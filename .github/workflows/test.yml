@@ -15,7 +15,7 @@ concurrency:
 jobs:
   test:
     runs-on: ubuntu-24.04
-    timeout-minutes: 90
+    timeout-minutes: 60
     steps:
       # The environment takes 7 GB and the models 3 GB, and a runner promises only 14 GB.
       - name: Free disk space
@@ -25,12 +25,14 @@ jobs:
           persist-credentials: false
       - uses: actions/setup-python@v5
         with:
-          python-version: "3.11"
+          # The last is the default. One test installs the app on the newest.
+          python-version: |
+            3.14
+            3.11
       - uses: actions/cache@v4
         with:
           path: ~/.cache/huggingface/hub
           key: models-${{ hashFiles('omni_demo/profiles/*.yaml') }}
           restore-keys: models-
       - run: make test
-        env:
-          UV_NO_CACHE: "1"
+      - run: make test-slow
