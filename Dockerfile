@@ -20,4 +20,5 @@ RUN uv pip install --no-deps --editable .
 EXPOSE 7860
 HEALTHCHECK --start-period=30m CMD ["curl", "--fail", "--silent", "http://127.0.0.1:7860/health"]
 # Models and compiled kernels are all cached under HOME, so it moves to persistent storage, if any.
-CMD ["sh", "-c", "if [ -w /data ]; then export HOME=/data; fi; exec python app.py --host 0.0.0.0"]
+# A Space's storage does not keep symbolic links, so the hub's cache must hold plain files.
+CMD ["sh", "-c", "if [ -w /data ]; then export HOME=/data HF_HUB_DISABLE_SYMLINKS=1; fi; exec python app.py --host 0.0.0.0"]

@@ -1,74 +1,114 @@
-"""Model files, from a folder or from the Hugging Face hub."""
+"""Model files, from a folder or from the Hugging Face hub.
+
+The hub's client cannot be stopped in mid-file, and only it would remove its partial files. So a
+download runs in a process of its own, which removes them and leaves as soon as ours has gone.
+"""
 
 import io
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from huggingface_hub import constants, get_cached_repo_tree, hf_hub_download, snapshot_download
+import psutil
+from huggingface_hub import constants, get_cached_repo_tree, snapshot_download
 from huggingface_hub.errors import (
     CachedRepoTreeNotFoundError,
+    HfHubHTTPError,
     HFValidationError,
     LocalEntryNotFoundError,
     RepositoryNotFoundError,
 )
 from tqdm import tqdm
 
-from omni_demo.engines.protocol import Progress
 from omni_demo.errors import EngineError, is_disk_full
 
+if TYPE_CHECKING:  # the download's process has no use for the media libraries
+    from omni_demo.engines.protocol import Progress
 
-def fetch(source: str, patterns: list[str], progress: Progress) -> Path:
+SMALL_FILES_BYTES = 10_000_000
+ADVICE_BY_STATUS = {
+    402: "the hub asks for payment (402). Check the plan and billing of your account, or of the "
+    "model's owner, or name a folder that holds the model.",
+    429: "the hub has had too many requests from here (429). Wait a few minutes and start again: "
+    "finished files are kept. Setting HF_TOKEN raises the limit.",
+}
+
+
+def fetch(source: str, patterns: list[str], progress: "Progress") -> Path:
     """The folder that holds `source`'s files matching `patterns`, downloaded if need be."""
     if Path(source).is_dir():
         return Path(source)
-    try:
-        return _cached(source, patterns) or _download(source, patterns, progress)
-    except Exception as error:  # the hub's client, its HTTP library and Xet share no base class
-        raise EngineError(f"Could not download {source}: {_advice(error)}") from error
-
-
-def _cached(source: str, patterns: list[str]) -> Path | None:
-    with suppress(CachedRepoTreeNotFoundError, LocalEntryNotFoundError):
+    with suppress(CachedRepoTreeNotFoundError, LocalEntryNotFoundError, HFValidationError):
         if not constants.HF_HUB_OFFLINE:
             # With no listing of the files, the hub's client takes half a snapshot for a whole one.
             get_cached_repo_tree(source)
         return Path(snapshot_download(source, allow_patterns=patterns, local_files_only=True))
-    return None
 
-
-def _download(source: str, patterns: list[str], progress: Progress) -> Path:
     step = f"Downloading {source}"
     progress(step, None)
-    plan = snapshot_download(source, allow_patterns=patterns, dry_run=True, tqdm_class=_Unseen)
-    # The plan comes in any order. With the smallest first, a failure leaves the most files kept.
-    missing = sorted((file for file in plan if file.will_download), key=lambda f: f.file_size or 0)
-    total_bytes = sum(file.file_size or 0 for file in missing)
-    done_bytes = 0.0
-
-    class Reporting(_Unseen):
-        def update(self, n: float | None = 1) -> None:
-            nonlocal done_bytes
-            done_bytes += n or 0
-            progress(step, min(1, done_bytes / max(1, total_bytes)))
-
-        def update_transfer(self, n: float | None = 1) -> None:
-            """Xet counts each byte twice, as received and as written, unless this exists."""
-
-        def set_transfer_postfix_str(self, postfix: str, refresh: bool = False) -> None:
-            """Goes with `update_transfer`."""
-
-    for file in missing:
-        hf_hub_download(source, file.filename, revision=file.commit_hash, tqdm_class=Reporting)
-    # Downloads nothing more, but records the listing that lets the next start stay offline.
-    return Path(snapshot_download(source, allow_patterns=patterns, tqdm_class=_Unseen))
+    with subprocess.Popen(
+        [sys.executable, "-P", "-m", __name__, source, *patterns],
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+        stdin=subprocess.PIPE,  # closes when this block or this process ends, in whatever way
+        stdout=subprocess.PIPE,
+        start_new_session=True,  # so that it outlives a signal to our group, and can clean up
+    ) as download:
+        for line in download.stdout or ():
+            match json.loads(line):
+                case {"share": share}:
+                    progress(step, share)
+                case {"folder": folder}:
+                    return Path(folder)
+                case {"failure": advice}:
+                    raise EngineError(f"Could not download {source}: {advice}")
+    raise EngineError(f"Could not download {source}: the download was stopped. Start again.")
 
 
-class _Unseen(tqdm):
-    def __init__(self, *args: Any, **options: Any) -> None:
-        super().__init__(*args, **{**options, "file": io.StringIO(), "disable": False})
+def _download(source: str, *patterns: str) -> None:
+    """The whole of the download's process."""
 
-    monitor_interval = 0  # no watcher thread
+    def leave_with_parent() -> None:
+        os.read(sys.stdin.fileno(), 1)
+        _leave()
+
+    signal.signal(signal.SIGTERM, _leave)
+    threading.Thread(target=leave_with_parent, daemon=True).start()
+    try:
+        _tell(folder=snapshot_download(source, allow_patterns=list(patterns), tqdm_class=_Bar))
+    except Exception as error:  # noqa: BLE001 (the client, its HTTP library and Xet share no base)
+        _tell(failure=_advice(error))
+
+
+def _leave(*_signal: object) -> None:
+    # The client holds a partial file open, and its name is unique to this download.
+    for file in psutil.Process().open_files():
+        if file.path.endswith(".incomplete"):
+            Path(file.path).unlink(missing_ok=True)
+    os._exit(1)
+
+
+def _tell(**news: object) -> None:
+    with suppress(BrokenPipeError):  # the parent has gone, and `_leave` is on its way
+        os.write(sys.stdout.fileno(), f"{json.dumps(news)}\n".encode())
+
+
+class _Bar(tqdm):
+    """Stands for the client's three bars. It draws none, and passes on that of bytes written."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options, file=io.StringIO(), disable=False)
+
+    def update(self, n: float | None = 1) -> None:
+        super().update(n)
+        # The total grows as files start, and the small ones may be done before the large start.
+        if self.desc.startswith("Reconstructing") and self.total and self.n > SMALL_FILES_BYTES:
+            _tell(share=min(1, self.n / self.total))
 
 
 def _advice(error: BaseException) -> str:
@@ -79,6 +119,8 @@ def _advice(error: BaseException) -> str:
         )
     if isinstance(error, PermissionError):
         return f"{constants.HF_HUB_CACHE} is not writable. Set HF_HOME to a folder that is."
+    if isinstance(error, HfHubHTTPError) and error.response.status_code in ADVICE_BY_STATUS:
+        return ADVICE_BY_STATUS[error.response.status_code]
     if isinstance(error, RepositoryNotFoundError | HFValidationError):
         return (
             "it is neither a folder nor a model open to you on the hub. "
@@ -88,3 +130,7 @@ def _advice(error: BaseException) -> str:
         return _advice(error.__cause__)
     cause = (str(error) or type(error).__name__).splitlines()[0].rstrip(".")
     return f"{cause}. Check the network and start again: finished files are kept."
+
+
+if __name__ == "__main__":
+    _download(*sys.argv[1:])

@@ -49,12 +49,20 @@ def serve(
         finally:
             engines.close()
     if engines.loading:
-        # A download cannot be interrupted, and Python would wait for its threads at exit.
-        for child in psutil.Process().children(recursive=True):  # a converter, or our own Ray
-            with suppress(psutil.NoSuchProcess):
-                child.kill()
+        # Loading cannot be interrupted, and Python would wait for its threads at exit.
+        _end_children()
         os._exit(0)
     return 1 if engines.status.state == "failed" else 0
+
+
+def _end_children() -> None:
+    """A download, which first removes its partial files; a converter; or our own Ray."""
+    children = psutil.Process().children(recursive=True)
+    for end in (psutil.Process.terminate, psutil.Process.kill):
+        for child in children:
+            with suppress(psutil.NoSuchProcess):
+                end(child)
+        _, children = psutil.wait_procs(children, timeout=2)
 
 
 def create_server(site: Site, access: Access) -> uvicorn.Server:
