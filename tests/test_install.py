@@ -147,10 +147,10 @@ def test_a_fresh_install_answers_serves_and_deploys(
     command = venv / "bin/omni-demo"
     [assets] = venv.glob("lib/*/site-packages/omni_demo/bundled/assets")
 
-    files = assets / "sailboat.mp4", assets / "what-is-this.mp3"
+    files = assets / "balloon.mp4", assets / "what-is-flying.mp3"
     answer = json.loads(output_of(command, "ask", "--model=cpu", "--json", "", *files))
-    assert "what is" in str(answer["heard"]).lower()
-    assert "boat" in answer["text"].lower()
+    assert "flying" in str(answer["heard"]).lower()
+    assert "balloon" in answer["text"].lower()
     assert answer["audio_seconds"] > 0
 
     listed = output_of(command, "deploy", "ada/omni", "--dry-run").splitlines()

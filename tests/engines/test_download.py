@@ -132,7 +132,7 @@ def test_a_wrong_name_is_named(hub, source):
 
 @pytest.mark.parametrize(("status", "advice"), [(402, "plan and billing"), (429, "Wait a few")])
 def test_the_hubs_own_refusals_are_not_blamed_on_the_network(hub, status, advice):
-    hub.refusals["model"] = status
+    hub.refusals["main"] = status
     with pytest.raises(EngineError, match=advice) as refusal:
         fetch("our/model", PATTERNS, quiet)
     assert "network" not in str(refusal.value)
