@@ -3,7 +3,7 @@
 from omni_demo.media.forms import SAMPLE_RATE, Clip, Media, Picture, Pixels, Samples, Sound
 from omni_demo.media.limits import Budget, Limits, SelectiveBudget
 from omni_demo.media.reader import Reader, decoded_bytes
-from omni_demo.media.wav import write_wav
+from omni_demo.media.sound import write_wav
 
 __all__ = [
     "SAMPLE_RATE",

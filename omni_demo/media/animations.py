@@ -8,8 +8,7 @@ from itertools import accumulate
 from typing import BinaryIO
 
 from omni_demo.media.lengths import check_limits
-from omni_demo.media.limits import Limits
-from omni_demo.media.wording import too_long
+from omni_demo.media.limits import Limits, too_long
 
 
 def check_animation(file: BinaryIO, limits: Limits) -> None:

@@ -8,7 +8,7 @@ from typing import BinaryIO
 
 from omni_demo.media.avi_index import CHUNK_HEADER, find_damaged_index
 from omni_demo.media.cancelling import stop_if_cancelled
-from omni_demo.media.stamps import Stamps
+from omni_demo.media.timeline import Stamps
 
 # Matroska elements go by their IDs.
 SEGMENT = 0x18538067

@@ -11,8 +11,7 @@ from PIL.PngImagePlugin import PngInfo
 
 from omni_demo.errors import InputError
 from omni_demo.media.forms import SAMPLE_RATE, Clip, Media, Picture, Sound
-from omni_demo.media.sound import is_silent
-from omni_demo.media.wav import write_wav
+from omni_demo.media.sound import is_silent, write_wav
 
 KEYS = ("kind", "width", "height", "seconds", "frames", "has_sound", "notices")
 SAVED_NAME = re.compile(r"frame-\d{3,}\.png|sound\.wav")

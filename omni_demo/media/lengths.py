@@ -16,10 +16,9 @@ from av.stream import Stream
 
 from omni_demo.media.container import demux, open_container
 from omni_demo.media.framing import OGG_PAGE
-from omni_demo.media.joins import CLOCK_JUMP_SECONDS
 from omni_demo.media.limits import Limits
-from omni_demo.media.stamps import LONG_PAUSE_SECONDS
 from omni_demo.media.survey import check_length, check_pixels, decodable
+from omni_demo.media.timeline import CLOCK_JUMP_SECONDS, LONG_PAUSE_SECONDS
 
 HOP_SECONDS = 2
 SHORTEST_HOP_BYTES = 4096

@@ -21,10 +21,9 @@ from omni_demo.media.cancelling import stop_if_cancelled
 from omni_demo.media.container import open_container
 from omni_demo.media.forms import Clip, Picture, Pixels
 from omni_demo.media.hdr import HDR_TRANSFERS, tone_mapped
-from omni_demo.media.limits import Budget, Limits
+from omni_demo.media.limits import DAMAGED, UNREADABLE, Budget, Limits, too_long, too_many_pixels
 from omni_demo.media.pixels import to_rgb
 from omni_demo.media.sampling import Size, fitted, sample_times, shrunk
-from omni_demo.media.wording import DAMAGED, UNREADABLE, too_long, too_many_pixels
 
 pillow_heif.register_heif_opener()
 # Limits.picture_pixels decides what is too large.

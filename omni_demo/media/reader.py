@@ -26,10 +26,9 @@ from omni_demo.media.cancelling import (
 )
 from omni_demo.media.forms import Clip, Media, Picture, Sound
 from omni_demo.media.lengths import check_limits
-from omni_demo.media.limits import Budget, Limits
+from omni_demo.media.limits import UNREADABLE, Budget, Limits, too_many_bytes
 from omni_demo.media.pictures import decode_picture, is_picture
 from omni_demo.media.recordings import decode_recording
-from omni_demo.media.wording import UNREADABLE, too_many_bytes
 
 CACHE_BYTES = 1_000_000_000  # room for the longest recording that the default limits allow
 KNOWN_FILES = 4096

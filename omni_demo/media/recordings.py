@@ -4,12 +4,11 @@ from typing import BinaryIO
 
 from omni_demo.errors import InputError
 from omni_demo.media.forms import SAMPLE_RATE, Clip, Sound
-from omni_demo.media.limits import Budget, Limits
+from omni_demo.media.limits import DAMAGED, UNREADABLE, Budget, Limits
 from omni_demo.media.sampling import fitted, sample_times
 from omni_demo.media.sound import SoundTrack
 from omni_demo.media.survey import Survey, check_length, survey
 from omni_demo.media.video import VideoTrack
-from omni_demo.media.wording import DAMAGED, UNREADABLE
 
 SHORTEST_CLIP_SECONDS = 0.04  # a lone frame may have no duration
 

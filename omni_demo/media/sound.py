@@ -1,12 +1,15 @@
-"""One sound track becomes mono samples at SAMPLE_RATE, each at its right time."""
+"""A sound track becomes mono samples at SAMPLE_RATE, each at its time, and samples a WAV."""
 
+import io
 import itertools
 from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import BinaryIO
 
 import av
 import numpy as np
+import soundfile
 import soxr
 
 from omni_demo.media.cancelling import stop_if_cancelled
@@ -166,3 +169,23 @@ class _Mixer:
 
 def _peak(samples: Samples) -> float:
     return float(max(samples.max(initial=0), -samples.min(initial=0)))  # abs() would copy
+
+
+def write_wav(
+    path_or_file: Path | str | BinaryIO,
+    chunks: Sequence[Samples],
+    sample_rate: int,
+    comment: str = "",
+) -> None:
+    """Writes the chunks, one after another, as a 16-bit mono WAV."""
+    if isinstance(path_or_file, Path | str):
+        # Python says why a write fails (a missing folder, a full disk); libsndfile does not.
+        encoded = io.BytesIO()
+        write_wav(encoded, chunks, sample_rate, comment)
+        Path(path_or_file).write_bytes(encoded.getbuffer())
+        return
+    with soundfile.SoundFile(path_or_file, "w", sample_rate, 1, "PCM_16", format="WAV") as wav:
+        if comment:
+            wav.comment = comment
+        for chunk in chunks:
+            wav.write(chunk)

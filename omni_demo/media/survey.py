@@ -12,10 +12,15 @@ from av.stream import Disposition, Stream
 
 from omni_demo.media.container import Demuxer, has_late_streams, may_jump, open_container
 from omni_demo.media.framing import is_broken
-from omni_demo.media.joins import CLOCK_JUMP_SECONDS, close_joins
-from omni_demo.media.limits import Limits
-from omni_demo.media.stamps import LONG_PAUSE_SECONDS, SLACK_SECONDS, StampLog, Stamps
-from omni_demo.media.wording import too_long, too_many_pixels
+from omni_demo.media.limits import Limits, too_long, too_many_pixels
+from omni_demo.media.timeline import (
+    CLOCK_JUMP_SECONDS,
+    LONG_PAUSE_SECONDS,
+    SLACK_SECONDS,
+    StampLog,
+    Stamps,
+    close_joins,
+)
 
 COVER_ART = Disposition.attached_pic | Disposition.timed_thumbnails
 # With no length in their header, FFmpeg guesses one for these from the first frames' bit rate.

@@ -12,9 +12,9 @@ from av.video.reformatter import VideoReformatter
 from PIL import Image, ImageOps
 
 from omni_demo.media.cancelling import stop_if_cancelled
-from omni_demo.media.colours import frame_to_rgb
 from omni_demo.media.container import Demuxer, open_container
 from omni_demo.media.forms import Pixels
+from omni_demo.media.pixels import frame_to_rgb
 from omni_demo.media.sampling import Size, on_screen, shrunk
 from omni_demo.media.survey import Track
 

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from omni_demo.errors import InputError
-from omni_demo.media.colours import CONSTANT_LUMINANCE, UNSUPPORTED, YCGCO
+from omni_demo.media.pixels import CONSTANT_LUMINANCE, UNSUPPORTED, YCGCO
 from tests.media.make import UPRIGHT, Recording, card, corners, read
 
 COLOUR = np.array([0.8, 0.25, 0.6])

@@ -9,7 +9,7 @@ import soundfile
 
 from omni_demo.errors import InputError
 from omni_demo.media import SAMPLE_RATE, Clip, Limits
-from omni_demo.media.wording import DAMAGED
+from omni_demo.media.limits import DAMAGED
 from tests.media.make import Recording, cut, numbered, read
 
 SECONDS = 6

@@ -7,7 +7,7 @@ import pytest
 from omni_demo.errors import InputError
 from omni_demo.media import Limits
 from omni_demo.media.container import demux, open_container
-from omni_demo.media.wording import DAMAGED
+from omni_demo.media.limits import DAMAGED
 from tests.media.make import Recording, beep, loud_spans, number_on, numbered, read
 
 CODECS = {

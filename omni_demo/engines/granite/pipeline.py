@@ -21,7 +21,7 @@ from omni_demo.engines.granite.transcriber import Ears
 from omni_demo.engines.granite.translation import translating
 from omni_demo.engines.granite.wording import messages, only_sound
 from omni_demo.engines.speech.hearing import NOTHING_ASKED, hear, sounds
-from omni_demo.media.wording import duration
+from omni_demo.media.limits import duration
 from omni_demo.profiles.schema import GraniteProfile
 
 
