@@ -1,5 +1,6 @@
 """SmolVLM in 8 bits on the CPU, reading only what it has not read before."""
 
+import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,10 +9,10 @@ import numpy as np
 from cachetools import LRUCache
 
 from omni_demo.conversation import Conversation, Working
-from omni_demo.engines.cascade.prefixes import Prefixes
-from omni_demo.engines.cascade.prompt import Layout, Position, View, Wording
-from omni_demo.engines.cascade.smolvlm import Context, SmolVLM
+from omni_demo.engines.cascade.prompt import CONTROLS, Layout, Position, View, Wording
+from omni_demo.engines.cascade.smolvlm import KVCache, PrefixCache, SmolVLM
 from omni_demo.engines.cascade.writer import Draft, Reading, Writer
+from omni_demo.engines.small_models.checkpoints import family
 
 READ_AT_ONCE = 96  # positions in one step: short enough for Stop, and for other people's turns
 LONG_READ = 512  # positions: enough to take seconds, and so to deserve a progress bar
@@ -24,7 +25,7 @@ class OnnxWriter(Writer):
     def __init__(self, folder: Path, threads: int, cache_bytes: int) -> None:
         self.model = SmolVLM(folder, threads)
         self.layout = Layout(folder, self.model.sizes.picture_tokens)
-        self.prefixes = Prefixes(self.model, cache_bytes)
+        self.prefixes = PrefixCache(self.model, cache_bytes)
         self._seen: LRUCache[str, np.ndarray] = LRUCache(VIEW_CACHE_BYTES, lambda rows: rows.nbytes)
         self.tokenizer, self.ends = self.layout.tokenizer, {self.layout.end}
         self.context_tokens = self.model.sizes.context_tokens
@@ -37,15 +38,15 @@ class OnnxWriter(Writer):
         self, conversation: Conversation, wording: Wording, reply_tokens: int
     ) -> Iterator[Draft]:
         prompt = self.layout.positions(conversation, wording)
-        with self.prefixes.context(labels(prompt), len(prompt) + reply_tokens) as context:
+        with self.prefixes.resume(labels(prompt), len(prompt) + reply_tokens) as kv:
             yield Draft(
-                read_prompt=lambda: self.read(context, prompt),
-                read_token=lambda token: context.read([token], self.model.embeddings[[token]]),
+                read_prompt=lambda: self.read(kv, prompt),
+                read_token=lambda token: kv.read([token], self.model.embeddings[[token]]),
             )
 
-    def read(self, context: Context, prompt: Sequence[Position]) -> Reading:
-        """Read the part of `prompt` that `context` does not hold yet."""
-        first = len(context.labels)
+    def read(self, kv: KVCache, prompt: Sequence[Position]) -> Reading:
+        """Read the part of `prompt` that `kv` does not hold yet."""
+        first = len(kv.labels)
         is_long = len(prompt) - first > LONG_READ
         for start in range(first, len(prompt), READ_AT_ONCE):
             share = (start - first) / (len(prompt) - first)
@@ -61,7 +62,7 @@ class OnnxWriter(Writer):
                     yield working
                 rows.append(self._see(view)[row])
             yield working
-            logits = context.read(labels(chunk), np.stack(rows))
+            logits = kv.read(labels(chunk), np.stack(rows))
         return logits
 
     def _see(self, view: View) -> np.ndarray:
@@ -73,3 +74,11 @@ class OnnxWriter(Writer):
 def labels(prompt: Sequence[Position]) -> list[int | str]:
     """What tells one position from another, without holding on to any pixels."""
     return [position if isinstance(position, int) else position[0].digest for position in prompt]
+
+
+def is_smolvlm(checkpoint: Path) -> bool:
+    """Other models share its architecture, but not the prompt that our layout writes."""
+    if family(checkpoint) not in ("smolvlm", "idefics3"):
+        return False
+    added = json.loads((checkpoint / "tokenizer.json").read_bytes())["added_tokens"]
+    return {token["content"] for token in added}.issuperset(CONTROLS)

@@ -1,4 +1,4 @@
-"""One answer, top to bottom: listen, look, write, speak. Each `yield` ends a short step."""
+"""One answer, top to bottom: listen, look, write, speak. Each `yield` ends a step."""
 
 from collections.abc import Generator, Iterable
 from dataclasses import dataclass
@@ -6,14 +6,15 @@ from functools import cache
 
 from omni_demo.conversation import Conversation, Event, Notice, Text, Trace
 from omni_demo.engines.admission import Reply, Request
-from omni_demo.engines.cascade.models import load_writer
+from omni_demo.engines.cascade.onnx_writer import OnnxWriter, is_smolvlm
 from omni_demo.engines.cascade.prompt import Wording
-from omni_demo.engines.cascade.writer import Token, write
+from omni_demo.engines.cascade.writer import Token, Writer, write
 from omni_demo.engines.download import fetch
 from omni_demo.engines.fitting import fit
 from omni_demo.engines.protocol import Progress
-from omni_demo.engines.small_models.checkpoints import CHECKPOINT_FILES
-from omni_demo.engines.small_models.devices import choose_device
+from omni_demo.engines.small_models.checkpoints import CHECKPOINT_FILES, loading
+from omni_demo.engines.small_models.convert import converted
+from omni_demo.engines.small_models.devices import CPU, Device, choose_device
 from omni_demo.engines.small_models.runtime import default_threads
 from omni_demo.engines.small_models.worker import Steps
 from omni_demo.engines.speech.hearing import NOTHING_ASKED, hear, sounds
@@ -129,3 +130,15 @@ class Pipeline:
             languages_heard=frozenset().union(*(heard.languages for heard in latest)),
             is_blank=not has_words and all(isinstance(media, Sound) for media in turn.media),
         )
+
+
+def load_writer(
+    source: str, device: Device, threads: int, cache_bytes: int, progress: Progress
+) -> Writer:
+    """Converted graphs on the CPU where we have them, or else torch."""
+    with loading(source, progress) as checkpoint:
+        if device == CPU and is_smolvlm(checkpoint):
+            return OnnxWriter(converted("smolvlm", source, progress), threads, cache_bytes)
+        from omni_demo.engines.cascade.torch_writer import TorchWriter
+
+        return TorchWriter(checkpoint, device, threads)

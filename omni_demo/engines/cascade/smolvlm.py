@@ -1,11 +1,13 @@
-"""SmolVLM's two converted graphs, and the keys and values that the second one works on."""
+"""SmolVLM's two converted graphs, and the keys and values of running and recent conversations."""
 
 import json
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from cachetools import LRUCache
 from onnxruntime import OrtValue
 from PIL import Image
 
@@ -38,7 +40,7 @@ class SmolVLM:
         return self._vision.run(None, {"pixels": planes})[0]
 
 
-class Context:
+class KVCache:
     """One sequence that the language model has read, with room for it to go on."""
 
     def __init__(self, model: SmolVLM, capacity: int) -> None:
@@ -57,7 +59,7 @@ class Context:
             self._binding.bind_ortvalue_output(f"present_{slot}", shared)
 
     def resume(self, labels: Sequence[Hashable], memory: np.ndarray) -> None:
-        """Start from the first `len(labels)` positions of another context's memory."""
+        """Start from the first `len(labels)` positions of another cache's memory."""
         self.labels = list(labels)
         self.memory[..., : len(labels), :] = memory[..., : len(labels), :]
 
@@ -71,3 +73,50 @@ class Context:
         self._session.run_with_iobinding(self._binding)
         self.labels.extend(labels)
         return self._binding.get_outputs()[0].numpy()[0].copy()
+
+
+Labels = tuple[Hashable, ...]
+
+
+class PrefixCache:
+    def __init__(self, model: SmolVLM, cache_bytes: int) -> None:
+        self._model = model
+        self.kept: LRUCache[Labels, np.ndarray] = LRUCache(cache_bytes, lambda kept: kept.nbytes)
+        self.open: list[KVCache] = []
+
+    @contextmanager
+    def resume(self, prompt: Sequence[Hashable], capacity: int) -> Iterator[KVCache]:
+        """A cache that has read as much of `prompt` as is known, short of its last position."""
+        kv = KVCache(self._model, capacity)
+        self._resume(kv, prompt[:-1])
+        self.open.append(kv)
+        try:
+            yield kv
+        finally:
+            self.open.remove(kv)
+            self._keep(kv)
+
+    def _resume(self, kv: KVCache, prompt: Sequence[Hashable]) -> None:
+        # Open caches count too: a question may be sent while its files are still being read.
+        unfinished = {tuple(other.labels): other.memory for other in self.open}
+        best = max([*self.kept, *unfinished], key=lambda known: _shared(known, prompt), default=())
+        if length := _shared(best, prompt):
+            memory = unfinished[best] if best in unfinished else self.kept[best]
+            kv.resume(best[:length], memory)
+
+    def _keep(self, kv: KVCache) -> None:
+        labels = tuple(kv.labels)
+        memory = kv.memory[..., : len(labels), :]
+        if not labels or memory.nbytes > self.kept.maxsize:
+            return
+        for known in list(self.kept):
+            if known[: len(labels)] == labels:
+                return
+            if labels[: len(known)] == known:
+                del self.kept[known]
+        self.kept[labels] = memory.copy()
+
+
+def _shared(first: Sequence[Hashable], second: Sequence[Hashable]) -> int:
+    differences = (at for at, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
+    return next(differences, min(len(first), len(second)))

@@ -6,10 +6,13 @@ import platform
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 from safetensors import safe_open
 
 from omni_demo.engines.small_models.checkpoints import weight_files
+from omni_demo.engines.small_models.runtime import stop_if_cancelled
 from omni_demo.errors import EngineError
 from omni_demo.hosts.gpu import BF16_CAPABILITY, find_gpu
 from omni_demo.hosts.memory import GB
@@ -95,3 +98,19 @@ def _parameters(checkpoint: Path) -> int:
         with safe_open(path, "numpy") as file:
             count += sum(math.prod(part.get_shape()) for part in map(file.get_slice, file.keys()))
     return count
+
+
+def load_model(auto_class: Any, checkpoint: Path, device: Device) -> Any:
+    """A model that raises at its next linear layer once the running job is cancelled."""
+    import torch
+
+    model = auto_class.from_pretrained(checkpoint, dtype=device.dtype, trust_remote_code=False)
+    for module in model.modules():
+        if isinstance(module, torch.nn.Linear):
+            module.register_forward_pre_hook(lambda *_: stop_if_cancelled())
+    return model.to(device.kind)
+
+
+def newest_logits(outputs: Any) -> np.ndarray:
+    """(batch, vocabulary)"""
+    return outputs.logits[:, -1].float().cpu().numpy()

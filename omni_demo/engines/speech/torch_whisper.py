@@ -6,8 +6,7 @@ import numpy as np
 import torch
 from transformers import AutoModelForSpeechSeq2Seq, AutoTokenizer
 
-from omni_demo.engines.small_models.devices import Device
-from omni_demo.engines.small_models.torch_models import load_model, newest_logits
+from omni_demo.engines.small_models.devices import Device, load_model, newest_logits
 from omni_demo.engines.speech.beam_search import Step
 from omni_demo.engines.speech.whisper import Encoded
 

@@ -10,7 +10,7 @@ import pytest
 
 from omni_demo.conversation import Done, Notice, Settings, Speech, Text, Trace, Turn, Working
 from omni_demo.engines.cascade.pipeline import NOTHING_ASKED
-from omni_demo.engines.cascade.smolvlm import Context
+from omni_demo.engines.cascade.smolvlm import KVCache
 from omni_demo.errors import EngineError, InputError
 from omni_demo.media import SAMPLE_RATE, Clip, Picture, Sound
 from tests.engines.cascade.asking import ASSETS, ask, chat, engine_with, read
@@ -32,13 +32,13 @@ def question():
 @pytest.fixture
 def reads(monkeypatch):
     """The labels of every position that the language model reads during the test."""
-    seen, original = [], Context.read
+    seen, original = [], KVCache.read
 
     def counted(self, labels, rows):
         seen.extend(labels)
         return original(self, labels, rows)
 
-    monkeypatch.setattr(Context, "read", counted)
+    monkeypatch.setattr(KVCache, "read", counted)
     return seen
 
 

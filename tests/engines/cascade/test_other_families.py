@@ -10,7 +10,7 @@ from PIL import Image
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
 from omni_demo.conversation import Speech, Trace, Turn
-from omni_demo.engines.cascade.models import load_writer
+from omni_demo.engines.cascade.pipeline import load_writer
 from omni_demo.engines.cascade.prompt import Wording
 from omni_demo.engines.small_models.devices import CPU
 from omni_demo.engines.speech.transcriber import WhisperTranscriber

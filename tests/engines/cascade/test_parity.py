@@ -7,7 +7,7 @@ import torch
 from omni_demo.conversation import Conversation, Turn
 from omni_demo.engines.cascade.onnx_writer import labels
 from omni_demo.engines.cascade.prompt import View, Wording
-from omni_demo.engines.cascade.smolvlm import Context
+from omni_demo.engines.cascade.smolvlm import KVCache
 from omni_demo.measure.cascade_baseline import Baseline
 from omni_demo.media import Clip
 from tests.engines.cascade.asking import ASSETS, PROFILE, chat, read
@@ -48,14 +48,14 @@ def divergence(pipeline, baseline, photo):
         logits = baseline.model(ids, pixel_values=inputs["pixel_values"]).logits
     expected = logits[0, -len(reply) - 1 :].log_softmax(-1)  # (steps, vocabulary)
 
-    def measure(pixels=photo.pixels, spoil=lambda context: context):
+    def measure(pixels=photo.pixels, spoil=lambda kv: kv):
         prompt = writer.layout.positions(conversation, WORDING)
         prompt = [p if isinstance(p, int) else (View.of(pixels), p[1]) for p in prompt]
-        context = Context(writer.model, len(prompt) + len(reply))
-        steps = [finish(writer.read(context, prompt))]
-        assert context.labels == labels(prompt)
-        context = spoil(context)
-        steps += [context.read([token], writer.model.embeddings[[token]]) for token in reply]
+        kv = KVCache(writer.model, len(prompt) + len(reply))
+        steps = [finish(writer.read(kv, prompt))]
+        assert kv.labels == labels(prompt)
+        kv = spoil(kv)
+        steps += [kv.read([token], writer.model.embeddings[[token]]) for token in reply]
         ours = torch.from_numpy(np.stack(steps)).log_softmax(-1)
         return float((expected.exp() * (expected - ours)).sum(-1).mean())
 
@@ -75,9 +75,9 @@ def test_next_token_distributions_match_transformers(divergence):
 
 
 def test_they_still_match_from_copied_keys_and_values(divergence, pipeline):
-    def copied(context):
-        copy = Context(pipeline.writer.model, 300)
-        copy.resume(context.labels, context.memory)
+    def copied(kv):
+        copy = KVCache(pipeline.writer.model, 300)
+        copy.resume(kv.labels, kv.memory)
         return copy
 
     assert divergence(spoil=copied) < MOST_DIVERGENCE
@@ -88,9 +88,9 @@ def test_control_swapped_colour_channels_do_not_match(divergence, photo):
 
 
 def test_control_keys_one_position_late_do_not_match(divergence):
-    def shifted(context):
-        context.memory[::2] = np.roll(context.memory[::2], 1, axis=-2)
-        return context
+    def shifted(kv):
+        kv.memory[::2] = np.roll(kv.memory[::2], 1, axis=-2)
+        return kv
 
     assert divergence(spoil=shifted) > MOST_DIVERGENCE
 

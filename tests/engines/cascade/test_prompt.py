@@ -1,8 +1,8 @@
 import numpy as np
 
 from omni_demo.engines.cascade.onnx_writer import labels
-from omni_demo.engines.cascade.prefixes import Prefixes
 from omni_demo.engines.cascade.prompt import Wording
+from omni_demo.engines.cascade.smolvlm import PrefixCache
 from omni_demo.media import Clip, Picture, Sound
 from tests.engines.cascade.asking import chat
 
@@ -36,10 +36,10 @@ def test_the_same_picture_twice_is_shown_twice(pipeline):
 
 def test_kept_keys_and_values_stay_within_their_bytes_and_the_oldest_go_first(pipeline):
     model = pipeline.writer.model
-    prefixes = Prefixes(model, cache_bytes=500_000)  # six positions
+    prefixes = PrefixCache(model, cache_bytes=500_000)  # six positions
     for prompt in ([1, 2], [1, 2, 3], [4, 5], [6, 7], list(range(10, 20))):
-        with prefixes.context(prompt, len(prompt)) as context:
-            unread = prompt[len(context.labels) :]
-            context.read(unread, model.embeddings[unread])
+        with prefixes.resume(prompt, len(prompt)) as kv:
+            unread = prompt[len(kv.labels) :]
+            kv.read(unread, model.embeddings[unread])
     assert set(prefixes.kept) == {(4, 5), (6, 7)}
     assert sum(memory.nbytes for memory in prefixes.kept.values()) <= 500_000
