@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 from omni_demo.conversation import Conversation, Settings, Text, Turn
 from omni_demo.engines.loading import load_engine
+from omni_demo.media import Budget
 from omni_demo.profiles import load_profile
 from omni_demo.profiles.schema import RemoteProfile
 from tests.web.scripted import PROFILE
@@ -19,7 +20,8 @@ LINDA = {"model": VOICES.model, "files": {"Linda": VOICES.files["Linda"]}}
 
 
 def profile_for(url, **keys):
-    common = PROFILE.model_dump(include={"format", "skills", "max_tokens", "temperature", "media"})
+    common = PROFILE.model_dump(include={"format", "skills", "max_tokens", "temperature"})
+    common["media"] = PROFILE.media.model_dump(include=set(Budget.model_fields))
     return RemoteProfile(**{**common, "engine": "remote", "title": "Far", "url": url, **keys})
 
 
