@@ -1,22 +1,21 @@
 """This process's end of one replica: its state, and the requests that it has."""
 
+import asyncio
 import logging
 import threading
 import time
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator
 from typing import Any
 
-import ray
 from ray import serve
 from ray.exceptions import RayError
 from ray.serve.exceptions import RayServeException
 from ray.serve.handle import DeploymentHandle
 
-from omni_demo.conversation import Event
+from omni_demo.conversation import Conversation, Event, Settings
 from omni_demo.engines.cluster.replica import STOPPED, OpenRequests, State
-from omni_demo.engines.cluster.serialization import deserialize
+from omni_demo.engines.cluster.serialization import MediaStore, deserialize, serialize
 from omni_demo.errors import EngineError, OmniError
-from omni_demo.media import Media
 
 LOST = "The model that was answering has stopped. Try again."
 KILLED_LOADING = "A replica was killed while it loaded. Is memory short?"
@@ -26,10 +25,11 @@ log = logging.getLogger(__name__)
 
 
 class ReplicaClient:
-    def __init__(self, handle: DeploymentHandle) -> None:
+    def __init__(self, handle: DeploymentHandle, store: MediaStore) -> None:
         self.state = STOPPED
         self.load_error: str | None = None  # why it last failed to load, until it has loaded
         self._handle = handle
+        self._store = store
         self._streaming = handle.options(method_name="run", stream=True)
         self._responses: set[Any] = set()
         self._open = OpenRequests()  # replaced whole, since the watcher's thread reads it
@@ -39,8 +39,11 @@ class ReplicaClient:
         self._watcher.start()
 
     async def run(
-        self, request: bytes, media: Sequence[Media], stored: Sequence[ray.ObjectRef]
+        self, conversation: Conversation, settings: Settings | None, draft: bool
     ) -> AsyncGenerator[Event, None]:
+        media = [item for turn in conversation.turns for item in turn.media]
+        request = serialize((conversation, settings, draft), media)
+        stored = await asyncio.to_thread(list, map(self._store, media))
         if self.state.phase != "ready":
             raise EngineError(LOST)
         number = self._open.latest + 1

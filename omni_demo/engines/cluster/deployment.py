@@ -1,20 +1,17 @@
 """Put the replicas on Ray Serve, and take them off again."""
 
 import secrets
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
-import cachetools
 import ray
 from ray import serve
 
 from omni_demo.engines.cluster.client import ReplicaClient
 from omni_demo.engines.cluster.replica import Replica
+from omni_demo.engines.cluster.serialization import media_store
 from omni_demo.engines.protocol import Engine, Progress
 from omni_demo.errors import EngineError
-from omni_demo.media import Media
-from omni_demo.media.reader import CACHE_BYTES, decoded_bytes
 from omni_demo.profiles import CascadeProfile, Profile
 
 
@@ -45,7 +42,8 @@ def deployed(
             raise EngineError(
                 f"Ray could not start a replica ({cause}). Is omni-demo installed on every node?"
             ) from error
-        clients = [ReplicaClient(handle) for handle in handles]
+        store = media_store()
+        clients = [ReplicaClient(handle, store) for handle in handles]
         for client in clients:
             undo.callback(client.close)
         yield clients
@@ -56,20 +54,6 @@ def _delete(applications: list[str]) -> None:
     for blocking in (False, True):
         for name in applications:
             serve.delete(name, _blocking=blocking)
-
-
-def media_store() -> Callable[[Media], ray.ObjectRef]:
-    """Puts media in Ray's object store, once. A node then fetches each once, and shares it."""
-
-    @cachetools.cached(
-        cachetools.LRUCache(CACHE_BYTES, getsizeof=lambda entry: entry[1]),
-        key=lambda media: (media.digest, media.name, media.notices),
-        condition=threading.Condition(),
-    )
-    def put(media: Media) -> tuple[ray.ObjectRef, int]:
-        return ray.put(media), decoded_bytes(media)
-
-    return lambda media: put(media)[0]
 
 
 def placed(profile: Profile, replicas: int) -> tuple[Profile, int]:

@@ -1,6 +1,5 @@
 """The Engine protocol over many replicas: choose one, and pass its events on."""
 
-import asyncio
 import time
 from collections import Counter
 from collections.abc import AsyncGenerator, Callable
@@ -10,7 +9,6 @@ from functools import partial
 from omni_demo.conversation import Conversation, Event, Settings, Text, Turn
 from omni_demo.engines.cluster.routing import Router
 from omni_demo.engines.cluster.runtime import connected
-from omni_demo.engines.cluster.serialization import serialize
 from omni_demo.engines.loading import load_engine
 from omni_demo.engines.protocol import Abilities, Engine, Progress
 from omni_demo.errors import BusyError, EngineError, InputError
@@ -33,17 +31,12 @@ class ClusterEngine:
         with ExitStack() as stack:
             progress("Joining Ray" if address else "Starting Ray", None)
             stack.enter_context(connected(address))
-            from omni_demo.engines.cluster.deployment import (  # imports Ray
-                deployed,
-                media_store,
-                placed,
-            )
+            from omni_demo.engines.cluster.deployment import deployed, placed  # imports Ray
 
             profile, gpus_each = placed(profile, replicas)
             self._clients = stack.enter_context(
                 deployed(partial(load, profile), replicas, gpus_each)
             )
-            self._store = media_store()
             self.abilities = self._wait_until_loaded(progress)
             self._stack = stack.pop_all()
         plan = self.abilities.plan
@@ -74,13 +67,10 @@ class ClusterEngine:
         if not ready:
             raise BusyError("The model is restarting. Try again in a moment.")
         chosen = self._router.choose(conversation, {n: self._busy[n] for n in ready}, draft)
-        media = [item for turn in conversation.turns for item in turn.media]
-        request = serialize((conversation, settings, draft), media)
         reply: list[str] = []
         self._busy[chosen] += 1
         try:
-            stored = await asyncio.to_thread(list, map(self._store, media))
-            async with aclosing(self._clients[chosen].run(request, media, stored)) as events:
+            async with aclosing(self._clients[chosen].run(conversation, settings, draft)) as events:
                 async for event in events:
                     if isinstance(event, Text):
                         reply.append(event.text)

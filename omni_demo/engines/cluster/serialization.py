@@ -1,14 +1,22 @@
-"""Requests and events as bytes, with the media left out: both ends hold those already."""
+"""How requests and events travel: as bytes, with their media apart, in Ray's object store."""
 
 import io
 import pickle
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import cachetools
+import ray
+
 from omni_demo.media import Media
+from omni_demo.media.reader import CACHE_BYTES, decoded_bytes
+
+MediaStore = Callable[[Media], ray.ObjectRef]
 
 
 def serialize(value: object, media: Sequence[Media]) -> bytes:
+    """Each of `media` is written as its place in that list, which both ends hold."""
     places = {id(item): place for place, item in enumerate(media)}
 
     class Pickler(pickle.Pickler):
@@ -26,3 +34,17 @@ def deserialize(data: bytes, media: Sequence[Media]) -> Any:
             return media[place]
 
     return Unpickler(io.BytesIO(data)).load()
+
+
+def media_store() -> MediaStore:
+    """Puts media in Ray's object store, once. A node then fetches each once, and shares it."""
+
+    @cachetools.cached(
+        cachetools.LRUCache(CACHE_BYTES, getsizeof=lambda entry: entry[1]),
+        key=lambda media: (media.digest, media.name, media.notices),
+        condition=threading.Condition(),
+    )
+    def put(media: Media) -> tuple[ray.ObjectRef, int]:
+        return ray.put(media), decoded_bytes(media)
+
+    return lambda media: put(media)[0]

@@ -45,6 +45,14 @@ def slowly(condition):
     eventually(lambda: condition() or time.sleep(0.5), 400)
 
 
+@pytest.fixture
+def tuned_for_throughput(monkeypatch):
+    monkeypatch.setenv("RAY_SERVE_THROUGHPUT_OPTIMIZED", "1")
+    monkeypatch.setenv("RAY_SERVE_DIRECT_INGRESS_MIN_DRAINING_PERIOD_S", "0")
+    for name in SETTINGS.keys() - {"RAY_SERVE_THROUGHPUT_OPTIMIZED"}:
+        monkeypatch.delenv(name, raising=False)  # as this process's own engine has set them
+
+
 def applications():
     from ray import serve
 
@@ -60,7 +68,7 @@ def is_gone(process):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("loader", ["loads", "never_loads"])
-def test_ctrl_c_leaves_no_process_of_our_ray(loader):
+def test_ctrl_c_leaves_no_process_of_our_ray(loader, tuned_for_throughput):
     with serving(loader) as server:
         slowly(lambda: server.health() == 200 or "Loading for ever" in server.output())
         started = psutil.Process(server.process.pid).children(recursive=True)
@@ -72,16 +80,12 @@ def test_ctrl_c_leaves_no_process_of_our_ray(loader):
 
 
 @pytest.mark.slow
-def test_a_joined_cluster_keeps_its_serve_and_may_be_tuned_for_throughput(monkeypatch):
+def test_a_joined_cluster_keeps_its_serve_and_may_be_tuned_for_throughput(tuned_for_throughput):
     with socket.socket() as probe:
         try:
             probe.bind(("127.0.0.1", 8000))
         except OSError:
             pytest.skip("Serve's default port is taken")
-    monkeypatch.setenv("RAY_SERVE_THROUGHPUT_OPTIMIZED", "1")
-    monkeypatch.setenv("RAY_SERVE_DIRECT_INGRESS_MIN_DRAINING_PERIOD_S", "0")
-    for name in SETTINGS.keys() - {"RAY_SERVE_THROUGHPUT_OPTIMIZED"}:
-        monkeypatch.delenv(name, raising=False)  # as this process's own engine has set them
     with someone_elses_ray() as (address, state):
         with serving("loads", address) as server:
             slowly(lambda: server.health() == 200)
