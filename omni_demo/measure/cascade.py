@@ -10,9 +10,10 @@ from statistics import median
 import numpy as np
 import soxr
 
-from omni_demo.conversation import Conversation, Done, Settings, Text, Turn
+from omni_demo.conversation import Answer, Conversation, Done, Settings, Turn
 from omni_demo.engines.cascade.engine import CascadeEngine
 from omni_demo.engines.protocol import no_progress
+from omni_demo.measure import cascade_beside_long
 from omni_demo.measure.cascade_baseline import Baseline
 from omni_demo.measure.rows import Row
 from omni_demo.media import SAMPLE_RATE, Picture, Reader, Sound
@@ -73,6 +74,7 @@ class _Bench:
             Row.cost("cpu-first-sound-prepared", "s", *_medians(prepared)),
             Row.cost("cpu-follow-up", "s", *_medians(follow_up)),
             Row.rate("cpu-writing", "tokens/s", *_medians(writing)),
+            await cascade_beside_long.row(self._engine, self._reader),
         ]
 
     async def _first_sound(
@@ -101,9 +103,9 @@ class _Bench:
         return _first_sound_s(done)
 
     async def _ask(self, chat: Conversation, settings: Settings) -> tuple[str, Done]:
-        *events, done = [event async for event in self._engine.answer(chat, settings)]
-        assert isinstance(done, Done)
-        return "".join(event.text for event in events if isinstance(event, Text)), done
+        answer = await Answer.of(self._engine.answer(chat, settings))
+        assert answer.done
+        return answer.text, answer.done
 
     def _new_questions(self) -> Iterator[Conversation]:
         """A photo and a spoken question, each different every time, so that no cache knows them."""

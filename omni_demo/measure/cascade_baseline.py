@@ -16,8 +16,8 @@ from transformers import (
 from transformers.video_utils import VideoMetadata
 
 from omni_demo.conversation import Conversation, Turn
-from omni_demo.engines.download import fetch
-from omni_demo.engines.small_models.checkpoints import CHECKPOINT_FILES
+from omni_demo.engines.protocol import no_progress
+from omni_demo.engines.small_models.checkpoints import fetch_checkpoint
 from omni_demo.engines.speech.voices import fetch_voices
 from omni_demo.media import SAMPLE_RATE, Clip, Picture, Sound
 from omni_demo.profiles.schema import CascadeProfile
@@ -31,24 +31,28 @@ class Written:
 
 class Baseline:
     def __init__(self, profile: CascadeProfile) -> None:
-        def quiet(step: str, share: float | None) -> None: ...
-
-        listener = fetch(profile.listener, CHECKPOINT_FILES, quiet)
-        writer = fetch(profile.writer, CHECKPOINT_FILES, quiet)
-        self._ears = WhisperProcessor.from_pretrained(listener)
+        listener = fetch_checkpoint(profile.listener, no_progress)
+        writer = fetch_checkpoint(profile.writer, no_progress)
+        self._whisper_processor = WhisperProcessor.from_pretrained(listener)
         self._whisper = WhisperForConditionalGeneration.from_pretrained(listener, dtype="float32")
         # Splitting off, as in ours: the same resolution, and ten times quicker than the default.
         self._processor = AutoProcessor.from_pretrained(writer, do_image_splitting=False)
         self.model = AutoModelForImageTextToText.from_pretrained(writer, dtype="float32")
-        self._voice = PiperVoice.load(next(iter(fetch_voices(profile.voices, quiet).values())))
+        self._voice = PiperVoice.load(
+            next(iter(fetch_voices(profile.voices, no_progress).values()))
+        )
         self._instruction = profile.instruction
         self._heard: dict[str, str] = {}  # a chat would keep a transcript in its history
 
     def transcribe(self, sound: Sound) -> str:
         if sound.digest not in self._heard:
-            features = self._ears(sound.samples, sampling_rate=SAMPLE_RATE, return_tensors="pt")
+            features = self._whisper_processor(
+                sound.samples, sampling_rate=SAMPLE_RATE, return_tensors="pt"
+            )
             tokens = self._whisper.generate(features.input_features)
-            self._heard[sound.digest] = self._ears.decode(tokens[0], skip_special_tokens=True)
+            self._heard[sound.digest] = self._whisper_processor.decode(
+                tokens[0], skip_special_tokens=True
+            )
         return self._heard[sound.digest].strip()
 
     def inputs(self, conversation: Conversation) -> Any:

@@ -1,31 +1,62 @@
-"""Start-up time, memory and gaps in playback, which need a process to themselves.
+"""Start-up time, memory, gaps in playback and the time to stop, which need a process of their own.
 
-python -m omni_demo.measure.cascade_holds [PROFILE]
+python -m omni_demo.measure.cascade_holds [PROFILE] exits with 1 if stopping takes over a second.
 """
 
 import asyncio
 import json
 import sys
 import time
+from concurrent.futures import Future
 from contextlib import closing
+from dataclasses import replace
+from statistics import median
 
+import numpy as np
 import psutil
 
 from omni_demo.conversation import Conversation, Settings, Speech, Turn
-from omni_demo.engines.loading import load_engine
-from omni_demo.engines.protocol import Engine
-from omni_demo.media import Reader
+from omni_demo.engines.admission import Request
+from omni_demo.engines.cascade.engine import CascadeEngine
+from omni_demo.engines.cascade.pipeline import Pipeline
+from omni_demo.engines.protocol import Engine, no_progress
+from omni_demo.engines.small_models.worker import Steps, Worker
+from omni_demo.measure.cascade_beside_long import unheard_speech
+from omni_demo.media import Media, Picture, Reader
 from omni_demo.presets import ASSETS
 from omni_demo.profiles import load_profile
+from omni_demo.profiles.schema import CascadeProfile
 
-VIDEO = ASSETS / "balloon.mp4"
+STORY_TOKENS = 160
+STOPS = 24
+LONGEST_STOP_S = 1
 
 
-async def play(engine: Engine, chat: Conversation, voice: str) -> tuple[float, int]:
+async def holds(profile_name: str = "cpu") -> dict[str, object]:
+    profile = load_profile(profile_name)
+    assert isinstance(profile, CascadeProfile)
+    reader = Reader(profile.media, profile.limits)
+    with closing(CascadeEngine(profile, no_progress)) as engine:
+        ready_s = time.time() - psutil.Process().create_time()
+        video = reader.read(ASSETS / "balloon.mp4")
+        chat = Conversation((Turn.question("Write a long story about this video.", [video]),))
+        played = {voice: await _play(engine, chat, voice) for voice in engine.abilities.voices}
+        stops_s = await _stops_s(engine.pipeline, profile, reader)
+    return {
+        "ready_s": round(ready_s, 1),
+        "resident_gb": round(max(resident for _, resident in played.values()) / 1e9, 2),
+        "gaps_s": {voice: round(gaps_s, 2) for voice, (gaps_s, _) in played.items()},
+        "median_stop_s": round(median(stops_s), 3),
+        "worst_stop_s": round(max(stops_s), 3),
+    }
+
+
+async def _play(engine: Engine, chat: Conversation, voice: str) -> tuple[float, int]:
     """The seconds for which a player would have had nothing to play, and the most memory seen."""
     runs_dry_at, gaps_s, resident_bytes = None, 0.0, 0
     process = psutil.Process()
-    async for event in engine.answer(chat, Settings(voice=voice, persona="You tell stories.")):
+    settings = Settings(voice=voice, persona="You tell stories.", max_tokens=STORY_TOKENS)
+    async for event in engine.answer(chat, settings):
         resident_bytes = max(resident_bytes, process.memory_info().rss)
         if isinstance(event, Speech):
             now = time.perf_counter()
@@ -34,19 +65,41 @@ async def play(engine: Engine, chat: Conversation, voice: str) -> tuple[float, i
     return gaps_s, resident_bytes
 
 
-async def holds(profile_name: str = "cpu") -> dict[str, object]:
-    profile = load_profile(profile_name)
-    with closing(load_engine(profile)) as engine:
-        ready_s = time.time() - psutil.Process().create_time()
-        video = Reader(profile.media, profile.limits).read(VIDEO)
-        chat = Conversation((Turn.question("Write a long story about this video.", [video]),))
-        played = {voice: await play(engine, chat, voice) for voice in engine.abilities.voices}
-    return {
-        "ready_s": round(ready_s, 1),
-        "resident_gb": round(max(resident for _, resident in played.values()) / 1e9, 2),
-        "gaps_s": {voice: round(gaps_s, 2) for voice, (gaps_s, _) in played.items()},
-    }
+async def _stops_s(pipeline: Pipeline, profile: CascadeProfile, reader: Reader) -> list[float]:
+    """How long a cancelled answer keeps the cores, at moments spread over the answer."""
+    photo = reader.read(ASSETS / "lighthouse.jpg")
+    assert isinstance(photo, Picture)
+
+    def new_request(number: int) -> Request:
+        """A photo and half a minute of speech that no cache knows."""
+        shifted = replace(photo, pixels=np.roll(photo.pixels, number, axis=1))
+        media: list[Media] = [shifted, unheard_speech(reader, 30, number)]
+        return Request(profile, Conversation((Turn.question("Describe the picture.", media),)))
+
+    def answer(request: Request, ended_at: Future[float]) -> Steps[None]:
+        try:
+            message = yield from pipeline.listen(request)
+            yield from pipeline.answer(request, message, next(iter(pipeline.voices.values()), None))
+        finally:
+            ended_at.set_result(time.perf_counter())
+
+    stops_s = []
+    with closing(Worker()) as worker:
+        whole = new_request(0)
+        await worker.run(answer(whole, Future()), whole.emit)
+        whole_s = whole.stopwatch.now()
+        for number in range(1, STOPS + 1):
+            request, ended_at = new_request(number), Future[float]()
+            job = asyncio.create_task(worker.run(answer(request, ended_at), request.emit))
+            await asyncio.wait([job], timeout=whole_s * number / (STOPS + 1))
+            cancelled_at = time.perf_counter()
+            if not job.cancel():
+                await job  # it has ended, perhaps in an error
+            stops_s.append(max(0, await asyncio.wrap_future(ended_at) - cancelled_at))
+    return stops_s
 
 
 if __name__ == "__main__":
-    print(json.dumps(asyncio.run(holds(*sys.argv[1:]))))
+    figures: dict = asyncio.run(holds(*sys.argv[1:]))
+    print(json.dumps(figures))
+    sys.exit(figures["worst_stop_s"] > LONGEST_STOP_S)

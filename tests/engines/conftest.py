@@ -5,8 +5,3 @@ import pytest
 def pipeline(cpu_engine):
     """The session's models, for tests that call them directly while the engine is idle."""
     return cpu_engine.pipeline
-
-
-@pytest.fixture(scope="session")
-def voice(pipeline):
-    return pipeline.voices["John"]

@@ -1,7 +1,9 @@
-"""The cascade behind the Engine protocol: admit a request, and hand it to the worker's thread."""
+"""The cascade behind the Engine protocol: admit a request, and hand its steps to the worker."""
 
 import asyncio
 from collections.abc import AsyncGenerator
+from contextlib import nullcontext
+from functools import partial
 
 from omni_demo.conversation import Conversation, Event, Settings
 from omni_demo.engines.admission import Admission, Reply, Request
@@ -18,8 +20,9 @@ class CascadeEngine:
     def __init__(self, profile: CascadeProfile, progress: Progress) -> None:
         self._loaded: Pipeline | None = Pipeline(profile, progress)
         self._device = self.pipeline.device
-        self._profile = profile
         self.admission = Admission(profile, profile.answers_at_once)
+        # Long prompts leave a place free, or a short question would have to wait for their end.
+        self._long_prompts = asyncio.Semaphore(max(1, profile.answers_at_once - 1))
         self._head_starts = asyncio.Lock()  # one at a time, which bounds their memory
         self._worker = Worker()
         self.abilities = Abilities(
@@ -36,21 +39,27 @@ class CascadeEngine:
         return self._loaded
 
     async def prepare(self, conversation: Conversation, settings: Settings | None = None) -> None:
-        if not any(turn.media for turn in conversation.turns):
-            return
-        async with self._head_starts:
-            steps = self.pipeline.prepare(Request(self._profile, conversation, settings))
-            await self._worker.run(steps, lambda event: None, background=True)
+        if any(turn.media for turn in conversation.turns):
+            await self.admission.prepare(conversation, settings, self._head_start)
 
     def answer(self, conversation: Conversation, settings: Settings) -> AsyncGenerator[Event, None]:
         return self.admission.answer(conversation, settings, self._respond)
 
+    async def _head_start(self, request: Request) -> None:
+        async with self._head_starts:
+            steps = self.pipeline.prepare(request)
+            await self._worker.run(steps, request.emit, head_start=True, files=_files(request))
+
     async def _respond(self, request: Request) -> Reply:
         name = request.voice(self.abilities.voices)
-        steps = self.pipeline.answer(request, self.pipeline.voices[name] if name else None)
+        voice = self.pipeline.voices[name] if name else None
+        run = partial(self._worker.run, emit=request.emit, files=_files(request))
         try:
-            async with self.admission.queue.place:
-                return await self._worker.run(steps, request.emit)
+            with request.stopwatch.stage("listen"):
+                message = await run(self.pipeline.listen(request))
+            long_prompt = self._long_prompts if message.is_long else nullcontext()
+            async with long_prompt, self.admission.queue.place:
+                return await run(self.pipeline.answer(request, message, voice))
         except RuntimeError as error:
             if self._device.is_lost():
                 self.failure = error
@@ -59,3 +68,7 @@ class CascadeEngine:
     def close(self) -> None:
         self._worker.close()
         self._loaded = None
+
+
+def _files(request: Request) -> list[str]:
+    return [media.name for media in request.conversation.turns[-1].media]

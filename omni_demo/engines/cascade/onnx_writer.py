@@ -11,11 +11,11 @@ from cachetools import LRUCache
 from omni_demo.conversation import Conversation, Working
 from omni_demo.engines.cascade.prompt import CONTROLS, Layout, Position, View, Wording
 from omni_demo.engines.cascade.smolvlm import KVCache, PrefixCache, SmolVLM
-from omni_demo.engines.cascade.writer import Draft, Reading, Writer
+from omni_demo.engines.cascade.writer import LONG_READ, READING, Draft, Reading, Writer
 from omni_demo.engines.small_models.checkpoints import family
 
-READ_AT_ONCE = 96  # positions in one step: short enough for Stop, and for other people's turns
-LONG_READ = 512  # positions: enough to take seconds, and so to deserve a progress bar
+READ_AT_ONCE = 96  # positions in one step: fewer would be slower, and more would hold others up
+VIEW_WORK = 256  # encoding a picture takes about as long as reading this many tokens
 VIEW_CACHE_BYTES = 64_000_000
 
 
@@ -33,6 +33,11 @@ class OnnxWriter(Writer):
     def count(self, conversation: Conversation, wording: Wording) -> int:
         return len(self.layout.positions(conversation, wording))
 
+    def is_long(self, conversation: Conversation, wording: Wording) -> bool:
+        prompt = self.layout.positions(conversation, wording)
+        known, _ = self.prefixes.longest(labels(prompt))
+        return self._is_long(prompt[known:])
+
     @contextmanager
     def draft(
         self, conversation: Conversation, wording: Wording, reply_tokens: int
@@ -47,10 +52,10 @@ class OnnxWriter(Writer):
     def read(self, kv: KVCache, prompt: Sequence[Position]) -> Reading:
         """Read the part of `prompt` that `kv` does not hold yet."""
         first = len(kv.labels)
-        is_long = len(prompt) - first > LONG_READ
+        is_long = self._is_long(prompt[first:])
         for start in range(first, len(prompt), READ_AT_ONCE):
             share = (start - first) / (len(prompt) - first)
-            working = Working("Reading the message", share) if is_long else None
+            working = Working(READING, share) if is_long else None
             chunk = prompt[start : start + READ_AT_ONCE]
             rows = []
             for position in chunk:
@@ -64,6 +69,10 @@ class OnnxWriter(Writer):
             yield working
             logits = kv.read(labels(chunk), np.stack(rows))
         return logits
+
+    def _is_long(self, unread: Sequence[Position]) -> bool:
+        views = {position[0].digest for position in unread if isinstance(position, tuple)}
+        return len(unread) + VIEW_WORK * len(views.difference(self._seen)) > LONG_READ
 
     def _see(self, view: View) -> np.ndarray:
         if view.digest not in self._seen:

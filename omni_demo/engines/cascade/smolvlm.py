@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from cachetools import LRUCache
@@ -13,6 +14,12 @@ from PIL import Image
 
 from omni_demo.engines.small_models.runtime import open_session
 from omni_demo.media import Pixels
+
+# A conversation is known again by this stretch of its last prompt, wherever a later one holds it.
+# The very end is left out, as a head start ends in other words than the question that follows it.
+LANDMARK = slice(-160, -32)
+
+Labels = tuple[Hashable, ...]  # for each position, what was read there
 
 
 @dataclass(frozen=True)
@@ -45,7 +52,7 @@ class KVCache:
 
     def __init__(self, model: SmolVLM, capacity: int) -> None:
         sizes = model.sizes
-        self.labels: list[Hashable] = []  # for each position, what was read there
+        self.labels: list[Hashable] = []
         self.memory = np.zeros(  # keys and values, alternating
             (2 * sizes.layers, 1, sizes.key_heads, capacity, sizes.head_width), np.float32
         )
@@ -75,46 +82,69 @@ class KVCache:
         return self._binding.get_outputs()[0].numpy()[0].copy()
 
 
-Labels = tuple[Hashable, ...]
+class _Key(NamedTuple):
+    labels: Labels
+    prompt_tokens: int
+
+    def is_superseded_by(self, newer: Labels) -> bool:
+        """Whether `newer` is a later state of the same conversation.
+
+        It need not start with this one: its first turns may have been dropped since, or the reply
+        may tokenize otherwise than it was written.
+        """
+        if self.prompt_tokens < -LANDMARK.start:
+            return newer[: len(self.labels)] == self.labels
+        landmark = self.labels[: self.prompt_tokens][LANDMARK]
+        starts = (at for at, label in enumerate(newer) if label == landmark[0])
+        return any(newer[at : at + len(landmark)] == landmark for at in starts)
 
 
 class PrefixCache:
+    """The latest keys and values of each recent conversation, so that a turn reads what is new."""
+
     def __init__(self, model: SmolVLM, cache_bytes: int) -> None:
         self._model = model
-        self.kept: LRUCache[Labels, np.ndarray] = LRUCache(cache_bytes, lambda kept: kept.nbytes)
+        self.kept: LRUCache[_Key, np.ndarray] = LRUCache(cache_bytes, lambda kept: kept.nbytes)
         self.open: list[KVCache] = []
+
+    def longest(self, prompt: Sequence[Hashable]) -> tuple[int, np.ndarray | None]:
+        """How many of `prompt`'s first positions are known, and the memory that holds them."""
+        # Open caches count too: a question may be sent while its files are still being read.
+        unfinished = {_Key(tuple(other.labels), 0): other.memory for other in self.open}
+        lengths = {key: _shared(key.labels, prompt) for key in (*self.kept, *unfinished)}
+        if not any(lengths.values()):
+            return 0, None
+        best = max(lengths, key=lengths.__getitem__)
+        return lengths[best], unfinished[best] if best in unfinished else self.kept[best]
 
     @contextmanager
     def resume(self, prompt: Sequence[Hashable], capacity: int) -> Iterator[KVCache]:
         """A cache that has read as much of `prompt` as is known, short of its last position."""
-        kv = KVCache(self._model, capacity)
-        self._resume(kv, prompt[:-1])
+        kv = self._resumed(prompt[:-1], capacity)
         self.open.append(kv)
         try:
             yield kv
         finally:
             self.open.remove(kv)
-            self._keep(kv)
+            self._keep(kv, len(prompt))
 
-    def _resume(self, kv: KVCache, prompt: Sequence[Hashable]) -> None:
-        # Open caches count too: a question may be sent while its files are still being read.
-        unfinished = {tuple(other.labels): other.memory for other in self.open}
-        best = max([*self.kept, *unfinished], key=lambda known: _shared(known, prompt), default=())
-        if length := _shared(best, prompt):
-            memory = unfinished[best] if best in unfinished else self.kept[best]
-            kv.resume(best[:length], memory)
+    def _resumed(self, prompt: Sequence[Hashable], capacity: int) -> KVCache:
+        kv = KVCache(self._model, capacity)
+        length, memory = self.longest(prompt)
+        if memory is not None:
+            kv.resume(prompt[:length], memory)
+        return kv
 
-    def _keep(self, kv: KVCache) -> None:
+    def _keep(self, kv: KVCache, prompt_tokens: int) -> None:
         labels = tuple(kv.labels)
         memory = kv.memory[..., : len(labels), :]
         if not labels or memory.nbytes > self.kept.maxsize:
             return
-        for known in list(self.kept):
-            if known[: len(labels)] == labels:
-                return
-            if labels[: len(known)] == known:
-                del self.kept[known]
-        self.kept[labels] = memory.copy()
+        if any(key.labels[: len(labels)] == labels for key in self.kept):
+            return
+        for key in [key for key in self.kept if key.is_superseded_by(labels)]:
+            del self.kept[key]
+        self.kept[_Key(labels, min(prompt_tokens, len(labels)))] = memory.copy()
 
 
 def _shared(first: Sequence[Hashable], second: Sequence[Hashable]) -> int:

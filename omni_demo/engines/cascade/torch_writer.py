@@ -11,11 +11,11 @@ import torch
 from PIL import Image
 from transformers import AutoModelForImageTextToText, AutoProcessor, BatchFeature
 
-from omni_demo.conversation import Conversation, Turn
+from omni_demo.conversation import Conversation, Turn, Working
 from omni_demo.engines.cascade.prompt import Piece, View, Wording, joined, question
-from omni_demo.engines.cascade.writer import Draft, Reading, Writer
+from omni_demo.engines.cascade.writer import LONG_READ, READING, Draft, Reading, Writer
 from omni_demo.engines.small_models.devices import Device, load_model, newest_logits
-from omni_demo.engines.small_models.runtime import stop_if_cancelled
+from omni_demo.engines.small_models.worker import wait_if_interrupted
 from omni_demo.errors import InputError
 
 
@@ -34,6 +34,9 @@ class TorchWriter(Writer):
     def count(self, conversation: Conversation, wording: Wording) -> int:
         return self.template.count(conversation, wording)
 
+    def is_long(self, conversation: Conversation, wording: Wording) -> bool:
+        return self.count(conversation, wording) > LONG_READ
+
     @contextmanager
     def draft(
         self, conversation: Conversation, wording: Wording, reply_tokens: int
@@ -41,8 +44,8 @@ class TorchWriter(Writer):
         sequence = _Sequence(self.model)
 
         def read_prompt() -> Reading:
+            yield Working(READING, 0) if self.is_long(conversation, wording) else None
             inputs = self.template.inputs(conversation, wording)
-            yield None
             return sequence.start(inputs, reply_tokens)
 
         yield Draft(read_prompt, sequence.extend)
@@ -136,7 +139,7 @@ class Template:
 
     def _measure_picture(self, height: int, width: int) -> int:
         """The tokens that the processor adds to the template's for a picture of this size."""
-        stop_if_cancelled()
+        wait_if_interrupted()
         text = self._prompt([{"role": "user", "content": [{"type": "image"}]}])
         try:
             inputs = self._process(text, [Image.new("RGB", (width, height))])

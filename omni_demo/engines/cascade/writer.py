@@ -13,6 +13,8 @@ from omni_demo.conversation import Conversation, Working
 from omni_demo.engines.cascade.prompt import Wording
 from omni_demo.engines.speech.beam_search import log_softmax
 
+LONG_READ = 512  # tokens: they take seconds, so they get a progress bar and give way to others
+READING = "Reading the message"
 TOP_K = 50  # below these, a small model has only nonsense to offer
 
 Reading = Generator[Working | None, None, np.ndarray]  # short steps, then the next token's logits
@@ -34,6 +36,9 @@ class Writer(Protocol):
 
     def count(self, conversation: Conversation, wording: Wording) -> int:
         """The prompt's tokens."""
+
+    def is_long(self, conversation: Conversation, wording: Wording) -> bool:
+        """Whether what is new in the prompt is more work than `LONG_READ` tokens."""
 
     def draft(
         self, conversation: Conversation, wording: Wording, reply_tokens: int

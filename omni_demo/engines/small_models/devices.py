@@ -12,7 +12,7 @@ import numpy as np
 from safetensors import safe_open
 
 from omni_demo.engines.small_models.checkpoints import weight_files
-from omni_demo.engines.small_models.runtime import stop_if_cancelled
+from omni_demo.engines.small_models.worker import wait_if_interrupted
 from omni_demo.errors import EngineError
 from omni_demo.hosts.gpu import BF16_CAPABILITY, find_gpu
 from omni_demo.hosts.memory import GB
@@ -101,13 +101,13 @@ def _parameters(checkpoint: Path) -> int:
 
 
 def load_model(auto_class: Any, checkpoint: Path, device: Device) -> Any:
-    """A model that raises at its next linear layer once the running job is cancelled."""
+    """A model that stops at its next linear layer when its job is interrupted."""
     import torch
 
     model = auto_class.from_pretrained(checkpoint, dtype=device.dtype, trust_remote_code=False)
     for module in model.modules():
         if isinstance(module, torch.nn.Linear):
-            module.register_forward_pre_hook(lambda *_: stop_if_cancelled())
+            module.register_forward_pre_hook(lambda *_: wait_if_interrupted())
     return model.to(device.kind)
 
 

@@ -1,33 +1,14 @@
-"""ONNX Runtime's sessions: the cores that they get, and ending a cancelled job's run midway."""
+"""ONNX Runtime's sessions: how many cores they get, and how they let go of them in mid-run."""
 
 import math
-from contextvars import ContextVar
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import onnxruntime
 import psutil
-from onnxruntime import InferenceSession, RunOptions
 
-# Those of the job whose step is running. Any thread may set their `terminate`.
-run_options: ContextVar[RunOptions | None] = ContextVar("run_options", default=None)
-
-
-def stop_if_cancelled() -> None:
-    """For models that ONNX Runtime does not run."""
-    if (options := run_options.get()) and options.terminate:
-        raise InterruptedError("The answer was cancelled.")
-
-
-class InterruptibleSession(InferenceSession):
-    """Raises at its next operator once the running job is cancelled, even when Piper runs it."""
-
-    def run(self, output_names: Any, input_feed: Any) -> Any:
-        return super().run(output_names, input_feed, run_options.get())
-
-    def run_with_iobinding(self, iobinding: Any) -> None:
-        super().run_with_iobinding(iobinding, run_options.get())
-
+from omni_demo.engines.small_models.worker import is_interrupted, run_options, wait_if_interrupted
 
 MOST_THREADS = 8  # models this small are bound by memory bandwidth before then
 CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")  # a container sees all of its host's cores
@@ -40,6 +21,27 @@ def default_threads() -> int:
     quota, period = CPU_QUOTA.read_text().split() if CPU_QUOTA.exists() else ("max", "")
     paid_for = cores if quota == "max" else math.ceil(int(quota) / int(period))
     return min(cores, allowed, paid_for, MOST_THREADS)
+
+
+class InterruptibleSession(onnxruntime.InferenceSession):
+    """Stops at its next operator when its job is interrupted, even when Piper runs it."""
+
+    def run(self, output_names: Any, input_feed: Any) -> Any:
+        return _until_done(super().run, output_names, input_feed)
+
+    def run_with_iobinding(self, iobinding: Any) -> None:
+        _until_done(super().run_with_iobinding, iobinding)
+
+
+def _until_done(run: Callable[..., Any], *inputs: Any) -> Any:
+    """A run cannot be resumed, so one that was interrupted begins again at the job's next turn."""
+    while True:
+        wait_if_interrupted()
+        try:
+            return run(*inputs, run_options.get())
+        except Exception:  # no class of ONNX Runtime's tells an interruption from a failure
+            if not is_interrupted():
+                raise
 
 
 def open_session(model: Path, threads: int) -> onnxruntime.InferenceSession:

@@ -14,7 +14,7 @@ NOTHING_ASKED = "I could not hear any words. Please try again, or type your ques
 
 
 class Transcriber(Protocol):
-    """As `WhisperTranscriber` does it."""
+    """Speech to text, a passage at a time, with a cache: see `WhisperTranscriber`."""
 
     def has_heard(self, sound: Sound) -> bool: ...
 
@@ -22,26 +22,38 @@ class Transcriber(Protocol):
 
 
 def hear(
-    listener: Transcriber, conversation: Conversation, fits: Callable[[str], bool]
+    transcriber: Transcriber, conversation: Conversation, fits: Callable[[str], bool]
 ) -> Generator[Event | None, None, dict[str, Transcript]]:
     """Each sound's transcript, by its digest. `fits` says whether the model could read a text."""
     transcripts: dict[str, Transcript] = {}
+    every_sound = [sound for turn in conversation.turns for _, sound in sounds(turn)]
+    backlog = sum(len(sound.samples) for sound in every_sound if not transcriber.has_heard(sound))
     for number, turn in enumerate(conversation.turns, start=1):
         is_latest = number == len(conversation.turns)
-        transcripts |= yield from hear_turn(listener, turn, fits, is_latest)
+        transcripts |= yield from hear_turn(transcriber, turn, fits, is_latest, backlog)
     return transcripts
 
 
 def hear_turn(
-    listener: Transcriber, turn: Turn, fits: Callable[[str], bool], is_latest: bool
+    transcriber: Transcriber,
+    turn: Turn,
+    fits: Callable[[str], bool],
+    is_latest: bool,
+    backlog: int = 0,
 ) -> Generator[Event | None, None, dict[str, Transcript]]:
-    """Only the latest turn gets its words and notices, or is refused where they do not fit."""
+    """Only the latest turn gets its words and notices, or is refused where they do not fit.
+
+    `backlog` is all the samples that are still to be heard: many short sounds are slow work too.
+    """
     transcripts = {}
     for media, sound in sounds(turn):
         transcript, heard_s = Transcript(), 0.0
         # An earlier turn is unheard if it was stopped, or was opened from a file.
-        is_slow = len(sound.samples) > WINDOW and (is_latest or not listener.has_heard(sound))
-        for passage, share in listener.passages(sound):
+        is_new = is_latest or not transcriber.has_heard(sound)
+        is_slow = is_new and max(len(sound.samples), backlog) > WINDOW
+        if is_slow:
+            yield Working(f"Listening to {media.name}", 0)
+        for passage, share in transcriber.passages(sound):
             transcript = transcript.then(passage)
             if not fits(transcript.text):  # now, not an hour of work later
                 if not is_latest:

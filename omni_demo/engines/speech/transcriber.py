@@ -13,7 +13,7 @@ from faster_whisper.transcribe import get_compression_ratio, get_suppressed_toke
 
 from omni_demo.engines.protocol import Progress
 from omni_demo.engines.small_models.checkpoints import family, loading
-from omni_demo.engines.small_models.convert import converted
+from omni_demo.engines.small_models.convert import load_converted
 from omni_demo.engines.small_models.devices import CPU, Device
 from omni_demo.engines.small_models.runtime import default_threads
 from omni_demo.engines.speech.beam_search import search
@@ -150,7 +150,9 @@ def _load_whisper(source: str, device: Device, threads: int, progress: Progress)
         if (kind := family(checkpoint)) != "whisper":
             raise ValueError(f"it is a {kind} model, and a listener must be a Whisper")
         if device == CPU:
-            return OnnxWhisper(converted("whisper", source, progress), threads)
+            return load_converted(
+                "whisper", source, partial(OnnxWhisper, threads=threads), progress
+            )
         from omni_demo.engines.speech.torch_whisper import TorchWhisper
 
         return TorchWhisper(checkpoint, device)

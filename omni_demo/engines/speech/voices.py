@@ -1,4 +1,4 @@
-"""Speak: Piper's voices."""
+"""Text to speech: Piper's voices."""
 
 import glob
 import json
@@ -11,6 +11,7 @@ from piper import PiperConfig, PiperVoice, SynthesisConfig
 from omni_demo.conversation import Speech
 from omni_demo.engines.download import fetch
 from omni_demo.engines.protocol import Progress
+from omni_demo.engines.small_models.checkpoints import reading
 from omni_demo.engines.small_models.runtime import default_threads, open_session
 from omni_demo.engines.speech.language import Language
 from omni_demo.errors import InputError
@@ -27,9 +28,12 @@ class Voice:
         description = model.with_name(f"{model.name}.json")
         if not (model.is_file() and description.is_file()):
             raise InputError(f"The voice {name} needs both {model} and {description.name}.")
-        config = json.loads(description.read_bytes())
+        with reading(description):
+            config = json.loads(description.read_bytes())
+            settings = PiperConfig.from_dict(config)
+        with reading(model):
+            self._piper = PiperVoice(open_session(model, threads), settings)
         self.name = name
-        self._piper = PiperVoice(open_session(model, threads), PiperConfig.from_dict(config))
         code = self._piper.config.espeak_voice.split("-")[0]
         named = config.get("language", {})  # a voice that someone trained at home may not say
         self.language = Language(

@@ -41,7 +41,7 @@ async def compare(engine, baseline):
 
     entries = samples("speech/librispeech")
     truths, sounds = [e["transcript"] for e in entries], [read(e["path"]) for e in entries]
-    ours = word_error_rate(truths, [engine.pipeline.listener.transcribe(s).text for s in sounds])
+    ours = word_error_rate(truths, [engine.pipeline.transcriber.transcribe(s).text for s in sounds])
     theirs = word_error_rate(truths, map(baseline.transcribe, sounds))
     print(f"LibriSpeech word error rate: ours {ours:.1%}, baseline {theirs:.1%}")
     return lead

@@ -135,7 +135,7 @@ async def test_a_prepared_photo_is_not_read_again(cpu_engine, photo, reads):
     assert not any(isinstance(label, str) for label in reads)
 
 
-async def test_the_oldest_media_goes_first_when_the_context_is_full(
+async def test_what_is_oldest_goes_first_when_the_context_is_full(
     cpu_engine, pipeline, photo, monkeypatch
 ):
     monkeypatch.setattr(pipeline, "context_tokens", 100)
@@ -155,7 +155,7 @@ async def test_a_transcript_that_cannot_fit_says_how_much_would(
     with pytest.raises(InputError, match=r"talk.wav: .* first 0:0[01]:[03]0 of its 0:10:00"):
         async for event in cpu_engine.answer(chat("Sum it up.", long), Settings(max_tokens=1)):
             events.append(event)
-    assert events[0] == Working("Listening to talk.wav", 0.05)
+    assert events[:2] == [Working("Listening to talk.wav", share) for share in (0, 0.05)]
 
 
 async def test_a_long_recording_that_was_stopped_is_heard_no_further_than_fits(
@@ -171,7 +171,8 @@ async def test_a_long_recording_that_was_stopped_is_heard_no_further_than_fits(
 
 
 @pytest.mark.parametrize(
-    ("conversation", "settings"), [(chat(" "), {}), (chat("Hi"), {"voice": "Nobody"})]
+    ("conversation", "settings"),
+    [(chat(" "), {}), (chat("Hi"), {"voice": "Nobody", "speak": True})],
 )
 async def test_a_bad_request_is_refused(cpu_engine, conversation, settings):
     with pytest.raises(InputError):
@@ -230,6 +231,7 @@ async def test_callers_at_once_get_their_own_answers_and_their_own_failures(
     assert pipeline.writer.prefixes.open == []
 
 
+@pytest.mark.slow
 async def test_close_ends_running_answers_and_leaves_no_thread():
     before = set(threading.enumerate())
     with closing(engine_with()) as engine:

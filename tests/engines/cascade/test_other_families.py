@@ -20,6 +20,8 @@ from tests.engines.cascade.asking import ask, chat, engine_with, quiet
 from tests.engines.cascade.tiny_writers import write_gemma, write_qwen
 from tests.media.make import UPRIGHT, card
 
+pytestmark = pytest.mark.slow
+
 TOKENS = 12
 WIDE, TALL = (
     Picture("x", np.asarray(card(*size, names)), *size)

@@ -95,7 +95,8 @@ def test_control_keys_one_position_late_do_not_match(divergence):
     assert divergence(spoil=shifted) > MOST_DIVERGENCE
 
 
+@pytest.mark.slow
 def test_whisper_hears_what_transformers_hears(pipeline, baseline):
     sound, other = read(ASSETS / "dictation.mp3"), read(ASSETS / "question.mp3")
-    ours = pipeline.listener.transcribe(sound).text
+    ours = pipeline.transcriber.transcribe(sound).text
     assert ours == baseline.transcribe(sound) != baseline.transcribe(other)

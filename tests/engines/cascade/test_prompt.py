@@ -41,5 +41,5 @@ def test_kept_keys_and_values_stay_within_their_bytes_and_the_oldest_go_first(pi
         with prefixes.resume(prompt, len(prompt)) as kv:
             unread = prompt[len(kv.labels) :]
             kv.read(unread, model.embeddings[unread])
-    assert set(prefixes.kept) == {(4, 5), (6, 7)}
+    assert {key.labels for key in prefixes.kept} == {(4, 5), (6, 7)}
     assert sum(memory.nbytes for memory in prefixes.kept.values()) <= 500_000

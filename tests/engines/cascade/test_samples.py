@@ -14,7 +14,7 @@ from tests.engines.cascade.asking import (
 )
 from tests.shared import SHARED, needs_shared
 
-pytestmark = needs_shared
+pytestmark = [needs_shared, pytest.mark.slow]
 
 
 async def wrong_answers(engine, entries):
@@ -35,7 +35,7 @@ async def test_at_least_three_of_four_videos_are_answered_rightly(cpu_engine):
 @pytest.mark.parametrize(("prefix", "bound"), [("librispeech", 0.1), ("librivox", 0.15)])
 def test_read_speech_is_transcribed_with_few_errors(pipeline, prefix, bound):
     entries = samples(f"speech/{prefix}")
-    heard = [pipeline.listener.transcribe(read(entry["path"])).text for entry in entries]
+    heard = [pipeline.transcriber.transcribe(read(entry["path"])).text for entry in entries]
     assert word_error_rate([entry["transcript"] for entry in entries], heard) < bound
 
 
@@ -43,7 +43,7 @@ def test_read_speech_is_transcribed_with_few_errors(pipeline, prefix, bound):
 async def test_the_spoken_answer_is_transcribed_back(cpu_engine, pipeline, voice_name):
     question = chat("Describe this picture in detail.", read(SHARED / "samples/photos/coffee.png"))
     answer = await ask(cpu_engine, question, speak=True, voice=voice_name, max_tokens=48)
-    heard = pipeline.listener.transcribe(as_sound(*answer.of(Speech))).text
+    heard = pipeline.transcriber.transcribe(as_sound(*answer.of(Speech))).text
     assert len(answer.text.split()) > 12
     assert word_error_rate([answer.text], [heard]) < 0.2
 
@@ -52,12 +52,12 @@ def test_background_noise_is_not_turned_into_words(pipeline):
     entries = [entry for entry in samples("formats") if entry["kind"] == "audio"]
     sounds = [read(entry["path"]) for entry in entries]
     sounds.append(read(SHARED / "samples/videos/bunny-surround-sound.mp4").soundtrack)
-    assert [pipeline.listener.transcribe(sound).text for sound in sounds] == [""] * 5
+    assert [pipeline.transcriber.transcribe(sound).text for sound in sounds] == [""] * 5
 
 
 def test_fast_dialogue_does_not_send_whisper_into_a_loop(pipeline):
     [entry] = samples("videos/his-girl-friday")
-    heard = pipeline.listener.transcribe(read(entry["path"]).soundtrack).text
+    heard = pipeline.transcriber.transcribe(read(entry["path"]).soundtrack).text
     assert "crown jewels" in heard and len(heard) < 2 * len(entry["transcript"])
 
 

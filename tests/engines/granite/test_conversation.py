@@ -127,7 +127,7 @@ async def test_a_long_recording_is_heard_in_passages_at_once_with_progress(engin
     assert len(lengths) == 3 and max(lengths) <= 300 and sum(lengths) > 650
     assert max(map(len, steps)) == 2
     shares = [working.share for working in answer.of(Working)]
-    assert shares == sorted(shares) and len(shares) == 3 and shares[-1] == 1
+    assert shares == sorted(shares) and len(shares) == 4 and shares[-1] == 1
     assert "voicemail.mp3: transcribed in parts" in answer.notices
 
 

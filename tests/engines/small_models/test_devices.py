@@ -73,6 +73,7 @@ def test_a_card_must_hold_both_models(card, tmp_path, spare_bytes, kind):
     assert choose_device("auto", [tmp_path, tmp_path]).kind == kind
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "device", [CPU, Device("cpu", "stand-in", "bfloat16")], ids=["onnx", "torch"]
 )
@@ -101,6 +102,7 @@ async def test_an_error_kills_the_engine_only_if_the_gpu_is_lost(cpu_engine, mon
     assert bool(cpu_engine.failure) == is_lost
 
 
+@pytest.mark.slow
 @without_a_gpu
 def test_the_default_runs_without_torch(cpu_engine):
     script = """if True:

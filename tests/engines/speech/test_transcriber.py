@@ -25,12 +25,12 @@ def sentence():
     ids=["one sample", "silence", "hiss", "tone"],
 )
 def test_sound_without_speech_has_no_words(pipeline, samples):
-    assert pipeline.listener.transcribe(Sound("x", samples.astype(np.float32))).text == ""
+    assert pipeline.transcriber.transcribe(Sound("x", samples.astype(np.float32))).text == ""
 
 
 def test_a_murmur_after_a_long_silence_is_heard(pipeline, sentence):
     murmur = np.pad(sentence / 500, (40 * SAMPLE_RATE, 0))
-    assert "long walks by the river" in pipeline.listener.transcribe(Sound("x", murmur)).text
+    assert "long walks by the river" in pipeline.transcriber.transcribe(Sound("x", murmur)).text
 
 
 def test_long_speech_is_cut_in_a_pause(sentence):
@@ -55,7 +55,7 @@ def test_a_loop_is_decoded_again_without_repeats_and_marked(pipeline, sentence, 
         return generate(self, *args, **options) if options else ("the river " * 50, -0.1)
 
     monkeypatch.setattr(WhisperTranscriber, "_generate", loops_unless_forbidden)
-    transcript = pipeline.listener.transcribe(Sound("x", sentence * 0.7))
+    transcript = pipeline.transcriber.transcribe(Sound("x", sentence * 0.7))
     assert transcript.unclear and transcript.text.count("river") == 1
 
 
@@ -68,7 +68,7 @@ def test_a_guess_is_decoded_again_with_more_beams(pipeline, sentence, monkeypatc
         return ("Words.", -0.5) if beams > 2 else ("A guess.", -1.5)
 
     monkeypatch.setattr(WhisperTranscriber, "_generate", guesses_with_few)
-    assert pipeline.listener._decode(sentence).text == "Words."
+    assert pipeline.transcriber._decode(sentence).text == "Words."
 
 
 @pytest.mark.parametrize(
@@ -83,5 +83,5 @@ def test_a_guess_is_decoded_again_with_more_beams(pipeline, sentence, monkeypatc
 def test_a_short_window_stands_only_where_whisper_is_sure(pipeline, monkeypatch, quick, stands):
     results = iter([quick, ("Careful words.", -0.1)])
     monkeypatch.setattr(WhisperTranscriber, "_generate", lambda *args: next(results))
-    heard = pipeline.listener._decode(read(ASSETS / "question.mp3").samples).text
+    heard = pipeline.transcriber._decode(read(ASSETS / "question.mp3").samples).text
     assert heard == ("Quick words." if stands else "Careful words.")

@@ -1,13 +1,15 @@
 """Whisper's converted graphs against transformers, on the real weights."""
 
+import asyncio
+import threading
+from contextlib import closing
+
 import numpy as np
 import pytest
-from onnxruntime import RunOptions
 
-from omni_demo.engines.download import fetch
-from omni_demo.engines.small_models.checkpoints import CHECKPOINT_FILES
+from omni_demo.engines.small_models.checkpoints import fetch_checkpoint
 from omni_demo.engines.small_models.devices import CPU
-from omni_demo.engines.small_models.runtime import run_options
+from omni_demo.engines.small_models.worker import Worker
 from omni_demo.engines.speech.beam_search import log_softmax
 from omni_demo.engines.speech.torch_whisper import TorchWhisper
 from omni_demo.engines.speech.vad import WINDOW
@@ -21,13 +23,13 @@ MOST_DIVERGENCE = 0.01  # Kullback-Leibler, in nats a token
 @pytest.fixture(scope="module")
 def features(pipeline):
     samples = read(ASSETS / "dictation.mp3").samples
-    return pipeline.listener._features(np.pad(samples, (0, WINDOW - len(samples))), padding=0)
+    return pipeline.transcriber._features(np.pad(samples, (0, WINDOW - len(samples))), padding=0)
 
 
 @pytest.fixture(scope="module")
 def whispers(pipeline):
-    plain = TorchWhisper(fetch(PROFILE.listener, CHECKPOINT_FILES, quiet), CPU)
-    return {"onnx": pipeline.listener._whisper, "torch": plain}
+    plain = TorchWhisper(fetch_checkpoint(PROFILE.listener, quiet), CPU)
+    return {"onnx": pipeline.transcriber._whisper, "torch": plain}
 
 
 @pytest.fixture(scope="module")
@@ -62,13 +64,21 @@ def test_each_beam_goes_on_from_its_own_parent(divergence, name):
 
 
 @pytest.mark.parametrize("name", ["onnx", "torch"])
-def test_a_cancelled_job_finishes_no_call_to_whisper(whispers, features, encoded, name):
-    cancelled = RunOptions()
-    cancelled.terminate = True
-    token = run_options.set(cancelled)
-    try:
-        for call in (lambda: whispers[name].encode(features), lambda: encoded[name]()([[1]], [0])):
-            with pytest.raises(Exception, match=r"terminate flag|cancelled"):
-                call()
-    finally:
-        run_options.reset(token)
+@pytest.mark.parametrize("part", ["encoder", "decoder"])
+async def test_a_cancelled_job_finishes_no_call_to_whisper(whispers, features, encoded, name, part):
+    entered, cancelled, finished = threading.Event(), threading.Event(), []
+
+    def steps():
+        entered.set()
+        cancelled.wait()
+        whispers[name].encode(features) if part == "encoder" else encoded[name]()([[1]], [0])
+        yield finished.append(part)
+
+    with closing(Worker()) as worker:
+        job = asyncio.create_task(worker.run(steps(), print))
+        await asyncio.to_thread(entered.wait)
+        job.cancel()
+        await asyncio.wait([job])
+        cancelled.set()
+        await worker.run((step for step in ()), print)  # its turn comes once the other has ended
+    assert finished == []

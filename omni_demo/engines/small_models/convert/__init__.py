@@ -1,11 +1,13 @@
 """Published checkpoints, converted once into 8-bit models for the CPU, and cached."""
 
 import hashlib
+import logging
 import shutil
 import subprocess
 import sys
+from collections.abc import Callable
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeVar
 
 from filelock import FileLock
 from huggingface_hub import constants
@@ -19,8 +21,29 @@ from omni_demo.errors import EngineError, is_disk_full
 Kind = Literal["whisper", "smolvlm"]
 FORMATS = {"whisper": 2, "smolvlm": 1}  # raise one when its converter's output changes
 
+Model = TypeVar("Model")
+log = logging.getLogger(__name__)
 
-def converted(kind: Kind, source: str, progress: Progress) -> Path:
+
+def load_converted(
+    kind: Kind, source: str, load: Callable[[Path], Model], progress: Progress
+) -> Model:
+    """`load` is given the converted model's folder. One that it refuses is converted again."""
+    folder = _converted(kind, source, progress)
+    try:
+        return load(folder)
+    except Exception:  # noqa: BLE001 - each kind of file fails in its own library's way
+        log.warning("%s could not be loaded, so it is converted again.", folder)
+    shutil.rmtree(folder)
+    _converted(kind, source, progress)
+    try:
+        return load(folder)
+    except Exception as error:
+        cause = (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
+        raise EngineError(f"Could not load {folder}, even converted anew: {cause}.") from error
+
+
+def _converted(kind: Kind, source: str, progress: Progress) -> Path:
     """The folder that holds the converted form of a hub model or a checkpoint folder."""
     checkpoint = fetch(source, CHECKPOINT_FILES, progress)
     cache = Path(constants.HF_ASSETS_CACHE) / "omni-demo"

@@ -1,5 +1,6 @@
 """A SmolVLM checkpoint, as two 8-bit ONNX graphs: the vision tower and the language model."""
 
+import io
 import json
 import shutil
 import sys
@@ -99,7 +100,9 @@ def convert(checkpoint: Path, destination: Path) -> None:
     weight = weight_reader(checkpoint, tied={"lm_head.weight": EMBEDDINGS})
     vision_graph(Graph(weight), config).save(destination / "vision.onnx")
     language_graph(Graph(weight), text).save(destination / "language.onnx")
-    np.save(destination / "embeddings.npy", weight(EMBEDDINGS))
+    table = io.BytesIO()  # given a file, NumPy would hide a full disk behind a count of bytes
+    np.save(table, weight(EMBEDDINGS))
+    (destination / "embeddings.npy").write_bytes(table.getbuffer())
     shutil.copyfile(checkpoint / "tokenizer.json", destination / "tokenizer.json")
     sizes = {
         "picture_side": vision.image_size,
