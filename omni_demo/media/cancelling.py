@@ -57,3 +57,12 @@ class CancellableCondition(threading.Condition):
     def wait(self, timeout: float | None = None) -> bool:
         stop_if_cancelled()
         return super().wait(POLL_SECONDS if timeout is None else min(timeout, POLL_SECONDS))
+
+
+class CancellableSemaphore(threading.Semaphore):
+    """A cancelled thread gives up waiting to enter."""
+
+    def __enter__(self, *_: object) -> bool:
+        while not self.acquire(timeout=POLL_SECONDS):
+            stop_if_cancelled()
+        return True

@@ -1,7 +1,7 @@
 """A sound or video file, opened by FFmpeg as streams of packets."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import BinaryIO, cast
 
@@ -11,7 +11,6 @@ from av.format import Flags
 from av.stream import Stream
 
 from omni_demo.errors import InputError
-from omni_demo.media.avi_index import without_damaged_index
 from omni_demo.media.cancelling import stop_if_cancelled
 
 # Self-contained formats only. FFmpeg also knows playlists and scripts, which name other files.
@@ -24,25 +23,23 @@ OPTIONS = {"format_whitelist": FORMATS, "protocol_whitelist": "none"}
 # Tags need not be UTF-8. PyAV 18 must be told so; 19 knows, and has no such argument.
 ANY_TAGS: dict = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
 # FFmpeg looks for streams in the first seconds only. These make it read on, holding nothing.
-SEARCH_OPTIONS = {
-    "probesize": str(2**60),
-    "analyzeduration": str(2**60),
-    "fflags": "+nobuffer",
-    "scan_all_pmts": "1",
+READ_ON = {"probesize": str(2**60), "analyzeduration": str(2**60), "fflags": "+nobuffer"}
+# The formats that list no streams up front: how to search each, and where its packets begin.
+SEARCHES = {
+    "flv": (READ_ON, 13),
+    "mpeg": (READ_ON, 0),
+    "mpegts": (READ_ON | {"scan_all_pmts": "1"}, 0),
 }
-# Formats that list no streams up front, and the byte at which their packets begin.
-FIRST_BYTES = {"flv": 13, "mpeg": 0, "mpegts": 0}
 LOOK_AHEAD_PACKETS = 256
 
 
 @contextmanager
-def open_container(file: BinaryIO, search: bool = False) -> Iterator[InputContainer]:
-    """With `search`, it also has the streams that begin late, at the cost of reading the file."""
-    file = without_damaged_index(file)
+def open_container(file: BinaryIO, search: str | None = None) -> Iterator[InputContainer]:
+    """`search` is what `needed_search` gave. It costs one more pass over the file."""
+    options, first_byte = SEARCHES[search] if search else ({}, 0)
     file.seek(0)
-    options = OPTIONS | SEARCH_OPTIONS if search else OPTIONS
     try:
-        container = av.open(file, "r", container_options=options, **ANY_TAGS)
+        container = av.open(file, "r", container_options=OPTIONS | options, **ANY_TAGS)
     except (av.FFmpegError, OSError) as error:
         raise InputError(
             "it is not a picture, sound or video of a known format, or its header is damaged."
@@ -54,17 +51,16 @@ def open_container(file: BinaryIO, search: bool = False) -> Iterator[InputContai
             # `_with_display_times` does that job here.
             container.flags &= ~cast(int, av.container.Flags.gen_pts.value)
         if search:
-            container.seek(FIRST_BYTES[container.format.name], unsupported_byte_offset=True)
+            container.seek(first_byte, unsupported_byte_offset=True)
         yield container
 
 
-def has_late_streams(file: BinaryIO) -> bool:
-    with open_container(file) as container:
-        if container.format.name not in FIRST_BYTES:
-            return False
-        early = _known_streams(container)
-    with open_container(file, search=True) as container:
-        return _known_streams(container) > early
+def needed_search(file: BinaryIO, container: InputContainer) -> str | None:
+    """The file's format, if a stream begins too late for `container` to know of it."""
+    if (name := container.format.name) not in SEARCHES:
+        return None
+    with open_container(file, name) as searched:
+        return name if _known_streams(searched) > _known_streams(container) else None
 
 
 def _known_streams(container: InputContainer) -> tuple[int, int]:
@@ -82,35 +78,11 @@ def demux(container: InputContainer, *streams: Stream) -> Iterator[av.Packet]:
     """The packets of `streams`, or of all streams, in the order of the file."""
     # PyAV ends with a packet of no buffer for each stream, and may raise IndexError when it gets
     # to a stream that appeared midway.
-    for packet in itertools.takewhile(lambda each: each.buffer_ptr, container.demux(*streams)):
+    packets = itertools.takewhile(lambda each: each.buffer_ptr, container.demux(*streams))
+    for packet in _with_display_times(packets) if may_jump(container) else packets:
         stop_if_cancelled()
         if packet.size:
             yield packet
-
-
-class Demuxer:
-    """Gives packets until the file ends or breaks, and remembers which it was."""
-
-    def __init__(self, container: InputContainer) -> None:
-        self.container = container
-        self.damaged = False
-
-    def packets(self) -> Iterator[av.Packet]:
-        packets = self._read()
-        return _with_display_times(packets) if may_jump(self.container) else packets
-
-    def timed(self, stream: Stream, starts: Sequence[float]) -> Iterator[av.Packet]:
-        """The packets of one stream, set to start at these seconds."""
-        tick_seconds = float(stream.time_base or 1)
-        for start, packet in zip(starts, self._read(stream), strict=False):
-            packet.pts = round(start / tick_seconds)  # the decoder hands it on to the frame
-            yield packet
-
-    def _read(self, *streams: Stream) -> Iterator[av.Packet]:
-        try:
-            yield from demux(self.container, *streams)
-        except (av.FFmpegError, OSError):
-            self.damaged = True
 
 
 def _with_display_times(packets: Iterator[av.Packet]) -> Iterator[av.Packet]:

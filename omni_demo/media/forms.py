@@ -1,21 +1,24 @@
 """The normal forms that every file is decoded into, each known by a hash of its content."""
 
 import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
 
 SAMPLE_RATE = 16_000
+SOUND_BYTES_PER_SECOND = 4 * SAMPLE_RATE
 
 Pixels = NDArray[np.uint8]  # (height, width, 3): upright RGB with square pixels
 Samples = NDArray[np.float32]  # (samples,): mono, within -1..1
 
 
-def _digest(label: str, *arrays: np.ndarray) -> str:
+def _digest(label: str, *contents: np.ndarray) -> str:
     content = hashlib.sha256(label.encode())
-    for array in arrays:
+    for array in contents:
         content.update(str(array.shape).encode())
         content.update(np.ascontiguousarray(array).data)
     return content.hexdigest()
@@ -71,3 +74,29 @@ class Clip:
 
 
 Media = Picture | Sound | Clip
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How a file will become media, and about how much memory its headers say that will take."""
+
+    decode: Callable[[BinaryIO], Media]
+    decoded_bytes: int  # for the media
+    working_bytes: int  # besides, while it is decoded
+    own_bytes: int = 0  # for what `decode` knows of the file already
+
+
+def arrays(media: Media) -> list[np.ndarray]:
+    match media:
+        case Picture():
+            return [media.pixels]
+        case Sound():
+            return [media.samples]
+        case Clip():
+            return [*media.frames, *(arrays(media.soundtrack) if media.soundtrack else [])]
+
+
+def decoded_bytes(media: Media) -> int:
+    """The memory that it holds."""
+    bookkeeping = 1024  # so that a cache holds a bounded number of tiny entries too
+    return sum(array.nbytes + bookkeeping for array in arrays(media))

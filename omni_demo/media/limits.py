@@ -5,6 +5,8 @@ from pydantic import PositiveFloat, PositiveInt
 from omni_demo.errors import InputError
 from omni_demo.yaml_files import Section
 
+PADDING_SECONDS = 0.5  # encoders add a little
+
 # The reader puts the file's name in front of every notice and refusal.
 DAMAGED = "it is damaged or cut short, so only the part that can be read was used."
 UNREADABLE = "it is too damaged to read."
@@ -43,8 +45,14 @@ def duration(seconds: float) -> str:
     return f"{seconds / 60:.3g} min" if seconds >= 120 else f"{seconds:.3g} s"
 
 
-def too_long(limits: Limits) -> InputError:
-    return InputError(f"it is longer than the limit of {duration(limits.recording_seconds)}.")
+def check_length(seconds: float, limits: Limits) -> None:
+    if seconds > limits.recording_seconds + PADDING_SECONDS:
+        raise InputError(f"it is longer than the limit of {duration(limits.recording_seconds)}.")
+
+
+def check_pixels(pixels: int, limits: Limits) -> None:
+    if pixels > limits.picture_pixels:
+        raise too_many_pixels(limits)
 
 
 def too_many_pixels(limits: Limits) -> InputError:

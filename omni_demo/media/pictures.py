@@ -8,6 +8,7 @@ import struct
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import BinaryIO
 
 import numpy as np
@@ -16,14 +17,22 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from PIL.ImageFile import ImageFile
 
 from omni_demo.errors import InputError
-from omni_demo.media.animations import as_played, check_animation
 from omni_demo.media.cancelling import stop_if_cancelled
 from omni_demo.media.container import open_container
-from omni_demo.media.forms import Clip, Picture, Pixels
+from omni_demo.media.forms import Clip, Picture, Pixels, Plan
 from omni_demo.media.hdr import HDR_TRANSFERS, tone_mapped
-from omni_demo.media.limits import DAMAGED, UNREADABLE, Budget, Limits, too_long, too_many_pixels
+from omni_demo.media.limits import (
+    DAMAGED,
+    UNREADABLE,
+    Budget,
+    Limits,
+    check_length,
+    check_pixels,
+    too_many_pixels,
+)
 from omni_demo.media.pixels import to_rgb
 from omni_demo.media.sampling import Size, fitted, sample_times, shrunk
+from omni_demo.media.truncation import heif_is_cut_short
 
 pillow_heif.register_heif_opener()
 # Limits.picture_pixels decides what is too large.
@@ -31,6 +40,7 @@ warnings.simplefilter("ignore", Image.DecompressionBombWarning)
 
 ANIMATED_FORMATS = ("GIF", "PNG", "WEBP", "AVIF")
 PAGED_FORMATS = ("TIFF", "HEIF")
+BUFFERED_FORMATS = ("WEBP", "AVIF", "HEIF", "JPEG2000")
 # Listed, because Pillow would also hand a PostScript file to Ghostscript.
 FORMATS = ("JPEG", *ANIMATED_FORMATS, *PAGED_FORMATS, "BMP", "ICO", "JPEG2000", "PPM", "PSD", "QOI")
 
@@ -49,23 +59,30 @@ JPEG_END = b"\xff\xd9"
 SIDEWAYS_ORIENTATIONS = (5, 6, 7, 8)
 
 
-def is_picture(file: BinaryIO, limits: Limits) -> bool:
-    """Decodes nothing, and refuses a picture or an animation past the limits."""
-    check_animation(file, limits)
+def plan_picture(file: BinaryIO, budget: Budget, limits: Limits) -> Plan | None:
+    """None if it is no picture. Decodes nothing."""
     with _refusing(limits):
         try:
-            _open(file, limits)
+            image = _open(file, limits)
         except UnidentifiedImageError:
-            return False
-    return True
+            return None
+        pixels = math.prod(image.size)
+        is_animation = image.format in ANIMATED_FORMATS and getattr(image, "is_animated", False)
+    decode = partial(decode_picture, is_animation=is_animation, budget=budget, limits=limits)
+    # Pillow keeps four bytes a pixel. Some decoders have canvases of their own beside that.
+    copies = 4 if is_animation or image.format in BUFFERED_FORMATS else 1
+    if is_animation:  # only decoding tells its length
+        kept_pixels = budget.max_frames * min(pixels, budget.frame_pixels)
+    else:
+        kept_pixels = min(pixels, budget.picture_pixels)
+    return Plan(decode, decoded_bytes=3 * kept_pixels, working_bytes=4 * copies * pixels)
 
 
-def decode_picture(file: BinaryIO, budget: Budget, limits: Limits) -> Picture | Clip:
+def decode_picture(
+    file: BinaryIO, is_animation: bool, budget: Budget, limits: Limits
+) -> Picture | Clip:
     with _refusing(limits):
-        image = _open(file, limits)
-        if image.format in ANIMATED_FORMATS and getattr(image, "is_animated", False):
-            return _decode_animation(file, budget, limits)
-        return _decode_still(file, image, budget, limits)
+        return (_decode_animation if is_animation else _decode_still)(file, budget, limits)
 
 
 @contextmanager
@@ -83,12 +100,12 @@ def _open(file: BinaryIO, limits: Limits) -> ImageFile:
     if Image.MAX_IMAGE_PIXELS:
         Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, limits.picture_pixels)
     image = Image.open(file, formats=FORMATS)
-    if math.prod(image.size) > limits.picture_pixels:
-        raise too_many_pixels(limits)
+    check_pixels(math.prod(image.size), limits)
     return image
 
 
-def _decode_still(file: BinaryIO, image: ImageFile, budget: Budget, limits: Limits) -> Picture:
+def _decode_still(file: BinaryIO, budget: Budget, limits: Limits) -> Picture:
+    image = _open(file, limits)
     notices = []
     if image.format in PAGED_FORMATS and getattr(image, "is_animated", False):
         notices.append("it holds several pages or pictures, and only the first was used.")
@@ -107,7 +124,7 @@ def _decode_still(file: BinaryIO, image: ImageFile, budget: Budget, limits: Limi
             if not image.getbbox():
                 raise
     else:
-        if image.format == "HEIF" and _heif_is_cut_short(file):
+        if image.format == "HEIF" and heif_is_cut_short(file):
             notices.append(DAMAGED)
     pixels = _upright(image, size)
     transfer, primaries = _colour_tags(file, image)
@@ -131,18 +148,6 @@ def _colour_tags(file: BinaryIO, image: ImageFile) -> tuple[int, int]:
     return tags.get("transfer_characteristics", 0), tags.get("color_primaries", 0)
 
 
-def _heif_is_cut_short(file: BinaryIO) -> bool:
-    """libheif silently paints over missing tiles, but the box that held them states its size."""
-    position, end = 0, file.seek(0, io.SEEK_END)
-    while position + 16 <= end:
-        file.seek(position)
-        size, kind, long_size = struct.unpack(">I4sQ", file.read(16))
-        position += max(8, long_size if size == 1 else size or end - position)
-        if kind == b"mdat" and position > end:
-            return True
-    return False
-
-
 def _decode_animation(file: BinaryIO, budget: Budget, limits: Limits) -> Clip:
     image = _open(file, limits)
     first = int(image.info.get("default_image", False))  # an APNG's poster is not played
@@ -152,12 +157,10 @@ def _decode_animation(file: BinaryIO, budget: Budget, limits: Limits) -> Clip:
         for index in itertools.count(first):
             stop_if_cancelled()
             image.seek(index)
-            if math.prod(image.size) > limits.picture_pixels:  # a GIF's canvas can grow
-                raise too_many_pixels(limits)
+            check_pixels(math.prod(image.size), limits)  # a GIF's canvas can grow
             image.load()
-            ends.append(as_played(image.info.get("duration", 0)) + (ends[-1] if ends else 0))
-            if ends[-1] / 1000 > limits.recording_seconds:
-                raise too_long(limits)
+            ends.append(_as_played(image.info.get("duration", 0)) + (ends[-1] if ends else 0))
+            check_length(ends[-1] / 1000, limits)
     except BROKEN as error:
         if not ends:
             raise
@@ -178,6 +181,10 @@ def _decode_animation(file: BinaryIO, budget: Budget, limits: Limits) -> Clip:
     width, height = _upright_size(image, stored_size)
     clip = Clip("", tuple(frames), times, seconds, width, height, notices=tuple(notices))
     return fitted(clip, budget)
+
+
+def _as_played(delay_milliseconds: float) -> float:
+    return delay_milliseconds if delay_milliseconds > 10 else 100  # as browsers play it
 
 
 def _upright(image: Image.Image, size: Size) -> Pixels:

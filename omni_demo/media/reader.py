@@ -1,91 +1,109 @@
-"""The way in: decides what a file is by its content, and decodes each content once."""
+"""The way in: decides what a file is by its content, waits for room, and decodes it once."""
 
 import dataclasses
 import hashlib
 import io
+import math
 import os
 import stat
 import threading
 import time
 import unicodedata
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import BinaryIO, TypeVar
 
 import av
 import cachetools
-import numpy as np
 
 from omni_demo.errors import InputError
 from omni_demo.media.cancelling import (
     CancellableCondition,
     CancellableFile,
+    CancellableSemaphore,
     cancelled_by,
     stop_if_cancelled,
 )
-from omni_demo.media.forms import Clip, Media, Picture, Sound
-from omni_demo.media.lengths import check_limits
-from omni_demo.media.limits import UNREADABLE, Budget, Limits, too_many_bytes
-from omni_demo.media.pictures import decode_picture, is_picture
-from omni_demo.media.recordings import decode_recording
+from omni_demo.media.forms import SOUND_BYTES_PER_SECOND, Clip, Media, Plan, arrays, decoded_bytes
+from omni_demo.media.limits import UNREADABLE, Budget, Limits, duration, too_many_bytes
+from omni_demo.media.pictures import plan_picture
+from omni_demo.media.recordings import plan_recording
 
-CACHE_BYTES = 1_000_000_000  # room for the longest recording that the default limits allow
-KNOWN_FILES = 4096
+CACHE_BYTES = 1_000_000_000
+MESSAGE_BYTES = CACHE_BYTES  # or a message would push its own files out of the cache
+# Files that take up to so much memory, and how many of them are decoded at once. A file waits
+# only for others of its lane, so a large one holds up no small one.
+LANES = {64_000_000: 4, 512_000_000: 2, math.inf: 1}
+PLAN_CACHE_BYTES = 64_000_000
 SETTLED_SECONDS = 2  # the coarsest that a file system's times get
 
-Decoder = Callable[[BinaryIO, Budget, Limits], Media]
 Form = TypeVar("Form", bound=Media)
 
 
+class FileError(InputError):
+    """`index` says which of a message's files was refused."""
+
+    def __init__(self, message: str, index: int = 0) -> None:
+        super().__init__(message)
+        self.index = index
+
+
 class Reader:
-    """Turns files into media. `read` blocks, and any number of threads may call it."""
+    """Turns files into media. Its methods block, and any number of threads may call them."""
 
     def __init__(self, budget: Budget, limits: Limits, *, cache_bytes: int = CACHE_BYTES) -> None:
         self._budget = budget
         self._limits = limits
+        # However long a recording the limits allow, there is room for it and a little more.
+        longest_bytes = limits.recording_seconds * SOUND_BYTES_PER_SECOND
+        self._message_bytes = max(MESSAGE_BYTES, 1.25 * longest_bytes)
+        self._lanes = {most: CancellableSemaphore(count) for most, count in LANES.items()}
+        self._examine_once = cachetools.cached(
+            cachetools.LRUCache(PLAN_CACHE_BYTES, getsizeof=lambda pair: 4096 + pair[0].own_bytes),
+            key=_stamp,
+            lock=threading.Lock(),
+        )(self._examine)
         # The condition makes a second reader of the same content wait for the first.
         self._decode_once = cachetools.cached(
             cachetools.LRUCache(cache_bytes, getsizeof=decoded_bytes),
-            key=lambda content_hash, _: content_hash,
+            key=lambda file, plan, content_hash: content_hash,
             condition=CancellableCondition(),
-        )(_decode)
-        self._examine_once = cachetools.cached(
-            cachetools.LRUCache(KNOWN_FILES), key=_stamp, lock=threading.Lock()
-        )(self._examine)
+        )(self._decode)
 
     def read(
         self, path: Path, name: str | None = None, cancelled: threading.Event | None = None
     ) -> Media:
-        """`name` is what notices and errors call the file.
-
-        Raises InputError, or InterruptedError soon after `cancelled` is set.
-        """
-        with cancelled_by(cancelled):
-            return self._read_as(path, _one_line(name or path.name or str(path)))
+        """`read_all`, for one file."""
+        return self.read_all([path], [name or ""], cancelled=cancelled)[0]
 
     def read_all(
         self,
         paths: Sequence[Path],
         names: Sequence[str] | None = None,
         cancelled: threading.Event | None = None,
+        held_bytes: int = 0,
     ) -> list[Media]:
-        """The files of one message."""
-        named = zip(paths, names or [""] * len(paths), strict=True)
-        return [self.read(path, name, cancelled) for path, name in named]
+        """The files of one message. None is decoded until the headers of all have been admitted.
 
-    def _read_as(self, path: Path, name: str) -> Media:
-        try:
-            with self._open(path) as file:
-                return _named(self._read(file), name)
-        except InputError as error:
-            raise InputError(f"{name}: {error}") from error
-        except MemoryError as error:
-            raise InputError(f"{name}: there is not enough memory to decode it.") from error
-        except av.FFmpegError as error:
-            raise InputError(f"{name}: {UNREADABLE}") from error
-        except OSError as error:
-            raise InputError(f"{name}: it cannot be read ({error.strerror}).") from error
+        `names` are what notices and errors call them. `held_bytes` is what the message's other
+        files hold already. Raises FileError, or InterruptedError soon after `cancelled` is set.
+        """
+        named = zip(paths, names or [""] * len(paths), strict=True)
+        names = [_one_line(name or path.name or str(path)) for path, name in named]
+        with cancelled_by(cancelled), ExitStack() as opened:
+            admitted, media = [], []
+            for index, path in enumerate(paths):
+                with _blaming(names[index], index):
+                    file = opened.enter_context(self._open(path))
+                    examine = self._examine_once if _is_settled(file) else self._examine
+                    plan, content_hash = examine(file)
+                    self._check_message(held_bytes := held_bytes + plan.decoded_bytes)
+                    admitted.append((file, plan, content_hash))
+            for index, each in enumerate(admitted):
+                with _blaming(names[index], index):
+                    media.append(_named(self._decode_once(*each), names[index]))
+            return media
 
     def _open(self, path: Path) -> BinaryIO:
         status = path.stat()
@@ -100,53 +118,66 @@ class Reader:
         # Opened by descriptor, the file has no name from which a library could guess a format.
         return io.BufferedReader(CancellableFile(os.open(path, os.O_RDONLY)))
 
-    def _read(self, file: BinaryIO) -> Media:
-        # A file that has only just changed could change again, and keep the same stamp.
-        is_settled = time.time() - os.fstat(file.fileno()).st_ctime > SETTLED_SECONDS
-        decoder, content_hash = (self._examine_once if is_settled else self._examine)(file)
-        return self._decode_once(content_hash, partial(decoder, file, self._budget, self._limits))
-
-    def _examine(self, file: BinaryIO) -> tuple[Decoder, bytes]:
-        # The limits come first, because hashing a large file takes seconds.
-        decoder: Decoder = decode_picture
-        if not is_picture(file, self._limits):
-            check_limits(file, self._limits)
-            decoder = decode_recording
-        file.seek(0)
-        content_hash = hashlib.file_digest(file, "sha256").digest()  # type: ignore[call-overload]
+    def _examine(self, file: BinaryIO) -> tuple[Plan, bytes]:
+        given = file, self._budget, self._limits
+        with self._lane(file):
+            plan = plan_picture(*given) or plan_recording(*given)
+            file.seek(0)
+            content = hashlib.file_digest(file, "sha256")  # type: ignore[call-overload]
         stop_if_cancelled()
-        return decoder, content_hash
+        return plan, content.digest()
+
+    def _check_message(self, message_bytes: int) -> None:
+        if message_bytes > self._message_bytes:
+            as_sound = duration(self._message_bytes / SOUND_BYTES_PER_SECOND)
+            raise InputError(
+                f"with it, the message is past the limit of {self._message_bytes / 1e9:.2g} GB "
+                f"once decoded, or {as_sound} of sound. Send its files in separate messages."
+            )
+
+    def _decode(self, file: BinaryIO, plan: Plan, _content_hash: bytes) -> Media:
+        with self._lane(file, plan.decoded_bytes + plan.working_bytes):
+            media = plan.decode(file)
+        stop_if_cancelled()
+        for array in arrays(media):
+            array.flags.writeable = False  # every reader of this content shares it
+        _ = media.digest  # now, on this thread, and not later on an event loop
+        return media
+
+    def _lane(self, file: BinaryIO, memory_bytes: int = 0) -> CancellableSemaphore:
+        # The file counts too: some decoders hold all of it, and the rest take long over it.
+        needed = os.fstat(file.fileno()).st_size + memory_bytes
+        return next(lane for most, lane in self._lanes.items() if needed <= most)
+
+
+@contextmanager
+def _blaming(name: str, index: int) -> Iterator[None]:
+    try:
+        yield
+    except (InputError, MemoryError, av.FFmpegError, OSError) as error:
+        raise FileError(f"{name}: {_cause(error)}", index) from error
+
+
+def _cause(error: Exception) -> str:
+    match error:
+        case MemoryError():
+            return "there is not enough memory to decode it."
+        case av.FFmpegError():
+            return UNREADABLE
+        case OSError():
+            return f"it cannot be read ({error.strerror})."
+    return str(error)
+
+
+def _is_settled(file: BinaryIO) -> bool:
+    """A file that has only just changed could change again, and keep the same stamp."""
+    return time.time() - os.fstat(file.fileno()).st_ctime > SETTLED_SECONDS
 
 
 def _stamp(file: BinaryIO) -> tuple[int, ...]:
-    """Changes whenever the file does, so that a later turn need not hash it again."""
+    """Changes whenever the file does, so that a later turn need not examine it again."""
     status = os.fstat(file.fileno())
     return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-
-
-def _decode(_content_hash: bytes, decode: Callable[[], Media]) -> Media:
-    media = decode()
-    stop_if_cancelled()
-    for array in _arrays(media):
-        array.flags.writeable = False  # every reader of this content shares it
-    _ = media.digest  # now, on this thread, and not later on an event loop
-    return media
-
-
-def _arrays(media: Media) -> list[np.ndarray]:
-    match media:
-        case Picture():
-            return [media.pixels]
-        case Sound():
-            return [media.samples]
-        case Clip():
-            return [*media.frames, *(_arrays(media.soundtrack) if media.soundtrack else [])]
-
-
-def decoded_bytes(media: Media) -> int:
-    """The memory that it holds."""
-    bookkeeping = 1024  # so that the number of tiny entries is bounded too
-    return sum(array.nbytes + bookkeeping for array in _arrays(media))
 
 
 def _named(media: Form, name: str) -> Form:

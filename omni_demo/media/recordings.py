@@ -1,20 +1,45 @@
 """A sound or video file becomes a Sound or a Clip."""
 
+from functools import partial
 from typing import BinaryIO
 
 from omni_demo.errors import InputError
-from omni_demo.media.forms import SAMPLE_RATE, Clip, Sound
-from omni_demo.media.limits import DAMAGED, UNREADABLE, Budget, Limits
+from omni_demo.media.forms import SAMPLE_RATE, SOUND_BYTES_PER_SECOND, Clip, Plan, Sound
+from omni_demo.media.limits import DAMAGED, UNREADABLE, Budget, Limits, check_length
 from omni_demo.media.sampling import fitted, sample_times
 from omni_demo.media.sound import SoundTrack
-from omni_demo.media.survey import Survey, check_length, survey
+from omni_demo.media.survey import Survey, survey
 from omni_demo.media.video import VideoTrack
 
 SHORTEST_CLIP_SECONDS = 0.04  # a lone frame may have no duration
+DECODER_BYTES_PER_PIXEL = 48  # a video decoder holds about 16 frames, of up to 3 bytes a pixel
 
 
-def decode_recording(file: BinaryIO, budget: Budget, limits: Limits) -> Sound | Clip:
+def plan_recording(file: BinaryIO, budget: Budget, limits: Limits) -> Plan:
     found = survey(file, limits)
+    pixels = found.videos[0].pixels if found.videos else 0
+    _, seconds = _span(found)
+    check_length(seconds, limits)
+    frame_bytes = 3 * min(pixels, budget.frame_pixels)
+    frames = min(len(sample_times(seconds, budget)), budget.max_frames)
+    sound_bytes = round(seconds * SOUND_BYTES_PER_SECOND) if found.sounds else 0
+    return Plan(
+        partial(decode_recording, found=found, budget=budget, limits=limits),
+        decoded_bytes=frames * frame_bytes + sound_bytes,
+        working_bytes=DECODER_BYTES_PER_PIXEL * pixels,
+        own_bytes=sum(track.packet_starts.nbytes for track in found.videos + found.sounds),
+    )
+
+
+def _span(found: Survey) -> tuple[float, float]:
+    """The second of the first picture or sound, and the length from there to the last."""
+    tracks = found.videos[:1] + found.sounds
+    origin = min((track.start for track in tracks), default=0)
+    end = max((track.end for track in tracks), default=0)
+    return origin, round(max(end - origin, SHORTEST_CLIP_SECONDS) * SAMPLE_RATE) / SAMPLE_RATE
+
+
+def decode_recording(file: BinaryIO, found: Survey, budget: Budget, limits: Limits) -> Sound | Clip:
     if found.videos and (clip := _decode_clip(file, found, budget, limits)):
         return clip
     sound = _decode_sound(file, found, limits, origin=None)
@@ -30,11 +55,7 @@ def decode_recording(file: BinaryIO, budget: Budget, limits: Limits) -> Sound | 
 
 def _decode_clip(file: BinaryIO, found: Survey, budget: Budget, limits: Limits) -> Clip | None:
     """None if no frame can be decoded."""
-    track = found.videos[0]
-    origin = min(each.start for each in (track, *found.sounds))
-    end = max(each.end for each in (track, *found.sounds))
-    seconds = round(max(end - origin, SHORTEST_CLIP_SECONDS) * SAMPLE_RATE) / SAMPLE_RATE
-    check_length(seconds, limits)
+    track, (origin, seconds) = found.videos[0], _span(found)
     times = sample_times(seconds, budget)
     video = VideoTrack(file, track, [origin + time for time in times], budget.frame_pixels)
     if not video.frames:

@@ -13,10 +13,9 @@ import soundfile
 import soxr
 
 from omni_demo.media.cancelling import stop_if_cancelled
-from omni_demo.media.container import Demuxer, open_container
 from omni_demo.media.forms import SAMPLE_RATE, Samples
-from omni_demo.media.limits import Limits
-from omni_demo.media.survey import Track, check_length
+from omni_demo.media.limits import Limits, check_length
+from omni_demo.media.survey import Track
 
 BLOCK_SAMPLES = 32_768
 JITTER_SECONDS = 0.08  # timestamps may be this far off before they count as a gap or an overlap
@@ -24,8 +23,6 @@ SILENT_PEAK = 1.5 / 32_768  # 16-bit dither is still silence
 QUIET_PEAK = 0.1  # a recording that never reaches this is raised to it
 # These store no timestamps, and FFmpeg's count goes wrong when the sample rate changes.
 UNTIMED_FORMATS = ("mp3", "aac", "loas")
-# How a frame begins. These decoders pass over anything else before it without an error.
-SYNC_BYTES = {"mp2": b"\xff", "mp3": b"\xff", "ac3": b"\x0b", "eac3": b"\x0b"}
 # What lies between the frames of joined or tagged files, and is not sound.
 TAGS = (b"ID3", b"TAG", b"APETAGEX", b"LYRICS", b"Opus", b"\x7fFLAC")
 SCRAP_BYTES = 8192
@@ -43,10 +40,8 @@ class SoundTrack:
         self._limits = limits
         self._mixer = _Mixer()
         self.damaged = False
-        with open_container(file, track.searched) as container:
-            timed = container.format.name not in UNTIMED_FORMATS
-            stream = container.streams[track.index]
-            packets = Demuxer(container).timed(stream, track.packet_starts)
+        with track.open(file) as (stream, packets):
+            timed = stream.container.format.name not in UNTIMED_FORMATS
             frames = self._decode(packets, stream, len(track.packet_starts))
             runs = itertools.groupby(_in_runs(frames, timed, origin), key=lambda pair: pair[0])
             for (start, *_), run in runs:
@@ -74,21 +69,16 @@ class SoundTrack:
         self, packets: Iterator[av.Packet], stream: av.stream.Stream, count: int
     ) -> Iterator[av.AudioFrame]:
         assert isinstance(stream, av.AudioStream)
-        codec = stream.codec_context.codec.canonical_name
-        if codec == "flac":
-            stream.codec_context.options = {"err_detect": "crccheck+explode"}
         in_tag = False
         for number, packet in enumerate(packets):
-            start = bytes(memoryview(packet)[:8])
             try:
                 yield from stream.decode(packet)
-                is_whole = start.startswith(SYNC_BYTES.get(codec, b""))
+                in_tag = False
             except av.FFmpegError:
-                is_whole = False
-            in_tag = not is_whole and (in_tag or start.startswith(TAGS))
-            # A recording may begin or end in mid-frame, or with padding.
-            is_scrap = number in (0, count - 1) and packet.size <= SCRAP_BYTES
-            self.damaged |= not (is_whole or in_tag or is_scrap)
+                in_tag = in_tag or bytes(packet).startswith(TAGS)
+                # A recording may begin or end in mid-frame, or with padding.
+                is_scrap = number in (0, count - 1) and packet.size <= SCRAP_BYTES
+                self.damaged |= not (in_tag or is_scrap)
         try:
             yield from stream.decode(None)
         except av.FFmpegError:

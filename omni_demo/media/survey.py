@@ -1,8 +1,10 @@
-"""What a recording really holds, learnt from its packets: a header may be missing or wrong."""
+"""What a recording holds, from its packets' headers: the file's own may be missing or wrong."""
 
+import itertools
 import math
-from array import array
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from typing import BinaryIO
 
 import av
@@ -10,35 +12,47 @@ import numpy as np
 from av.container import InputContainer
 from av.stream import Disposition, Stream
 
-from omni_demo.media.container import Demuxer, has_late_streams, may_jump, open_container
-from omni_demo.media.framing import is_broken
-from omni_demo.media.limits import Limits, too_long, too_many_pixels
+from omni_demo.media.container import demux, may_jump, needed_search, open_container
+from omni_demo.media.limits import Limits, check_length, check_pixels
 from omni_demo.media.timeline import (
-    CLOCK_JUMP_SECONDS,
+    JOIN_SECONDS,
     LONG_PAUSE_SECONDS,
     SLACK_SECONDS,
     StampLog,
     Stamps,
     close_joins,
 )
+from omni_demo.media.truncation import is_cut_short
 
 COVER_ART = Disposition.attached_pic | Disposition.timed_thumbnails
 # With no length in their header, FFmpeg guesses one for these from the first frames' bit rate.
 GUESSED_LENGTH = ("mp3", "aac", "loas", "ac3", "eac3", "dts", "amr", "mpegvideo")
 # These keep times beside the packets, where damage can reach one alone. Their clock never jumps.
 STAMPED = ("flv", "matroska,webm", "avi", "asf", "nut", "rm", "ivf")
-PHANTOM_PACKETS = 2
 
 
-@dataclass
+@dataclass(frozen=True)
 class Track:
-    index: int = 0  # of its stream
-    searched: bool = False  # how the file must be opened for that index to hold
-    start: float = math.inf  # seconds on the file's clock
-    end: float = -math.inf
-    # In decoding order:
-    packet_starts: array = field(default_factory=lambda: array("d"))
-    key_packets: list[int] = field(default_factory=list)  # for video only
+    index: int  # of its stream
+    search: str | None  # how the file must be opened for that index to hold
+    pixels: int  # of a frame, or 0 for sound
+    start: float  # seconds on the file's clock
+    end: float
+    packet_starts: np.ndarray  # (packets,), in decoding order
+    key_packets: list[int]  # for video only
+
+    @contextmanager
+    def open(self, file: BinaryIO) -> Iterator[tuple[Stream, Iterator[av.Packet]]]:
+        """Its stream and its packets, with the times that the survey gave them."""
+        with open_container(file, self.search) as container:
+            stream = container.streams[self.index]
+            yield stream, self._timed(demux(container, stream), float(stream.time_base or 1))
+
+    def _timed(self, packets: Iterator[av.Packet], tick_seconds: float) -> Iterator[av.Packet]:
+        with suppress(av.FFmpegError, OSError):  # the survey met this too, and noted it
+            for start, packet in zip(self.packet_starts, packets, strict=False):
+                packet.pts = round(start / tick_seconds)  # the decoder hands it on to the frame
+                yield packet
 
 
 @dataclass(frozen=True)
@@ -50,72 +64,89 @@ class Survey:
 
 
 def survey(file: BinaryIO, limits: Limits) -> Survey:
-    search = has_late_streams(file)
+    """Reads every packet and decodes none."""
+    with open_container(file) as container:
+        _check_stated_length(container, limits)
+        search = needed_search(file, container)
     with open_container(file, search) as container:
-        check_pixels(container, limits)
-        videos, sounds = (decodable(container, kind) for kind in ("video", "audio"))
-        indices = {stream.index for stream in videos + sounds}
-        demuxer = Demuxer(container)
-        stamps = _read_stamps(demuxer, indices, limits)
-        played = {index: stamps[index] for index in indices & stamps.keys()}
-        phantoms = _phantoms(played)
-        played = {index: each for index, each in played.items() if index not in phantoms}
-        damaged = _mend(container, list(played.values())) or demuxer.damaged or bool(phantoms)
-        damaged |= _ends_early(container, list(stamps.values()))
-
-        def tracks(streams: list[Stream]) -> list[Track]:
-            shown = [
-                s for s in streams if s.index in played and not played[s.index].is_hidden.all()
-            ]
-            return [_track(stream, played[stream.index], search, limits) for stream in shown]
-
-        undecodable = [
-            kind
-            for kind, usable in (("video", videos), ("audio", sounds))
-            if _streams(container, kind) and not usable
-        ]
-        damaged |= is_broken(file, container.format.name, list(stamps.values()))
-        return Survey(tracks(videos), tracks(sounds), undecodable, damaged)
+        streams = {kind: _decodable(container, kind) for kind in ("video", "audio")}
+        check_pixels(max(map(_pixels, streams["video"]), default=0), limits)
+        indices = {stream.index for stream in streams["video"] + streams["audio"]}
+        stamps, is_broken = _read_stamps(file, container, indices, limits)
+        played = {i: each for i, each in stamps.items() if i in indices and not all(each.is_hidden)}
+        had_strays = _put_on_one_clock(container, list(played.values()))
+        videos, sounds = (
+            [_track(each, played[each.index], search) for each in kind if each.index in played]
+            for kind in streams.values()
+        )
+        undecodable = [kind for kind in streams if _streams(container, kind) and not streams[kind]]
+        is_short = _ends_before_its_stated_length(container, list(stamps.values()))
+        return Survey(videos, sounds, undecodable, damaged=is_broken or had_strays or is_short)
 
 
-def _read_stamps(demuxer: Demuxer, played: set[int], limits: Limits) -> dict[int, Stamps]:
-    logs = [StampLog(stream) for stream in demuxer.container.streams]
-    for packet in demuxer.packets():
-        logs[index := packet.stream_index].add(packet)
-        if index in played:
-            check_length(logs[index].played_seconds, limits)
-    return {index: Stamps(log) for index, log in enumerate(logs) if log.rows}
+def _check_stated_length(container: InputContainer, limits: Limits) -> None:
+    """A quick refusal, where the header says too long and a packet just past the limit agrees."""
+    if may_jump(container) or (container.duration or 0) / av.time_base <= limits.recording_seconds:
+        return
+    start = (container.start_time or 0) / av.time_base
+    limit = start + limits.recording_seconds
+    with suppress(av.FFmpegError, OSError):  # then `_read_stamps` finds out
+        container.seek(int(limit * av.time_base))
+        times = ((each.pts or 0) * float(each.time_base) for each in demux(container))
+        for second in itertools.takewhile(lambda each: each < limit + JOIN_SECONDS, times):
+            check_length(second - start, limits)
 
 
-def _phantoms(streams: dict[int, Stamps]) -> set[int]:
-    """Junk can pass for a stream of a packet or two, at a time when nothing else plays."""
-    real = [each.starts for each in streams.values() if len(each.starts) > PHANTOM_PACKETS]
-    first = min((starts.min() for starts in real), default=-math.inf) - CLOCK_JUMP_SECONDS
-    last = max((starts.max() for starts in real), default=math.inf) + CLOCK_JUMP_SECONDS
-    return {i for i, each in streams.items() if not any(first <= s <= last for s in each.starts)}
+def _read_stamps(
+    file: BinaryIO, container: InputContainer, played: set[int], limits: Limits
+) -> tuple[dict[int, Stamps], bool]:
+    """Each stream's times, and whether the file breaks off."""
+    logs = [StampLog(stream) for stream in container.streams]
+    lasts: dict[int, av.Packet] = {}
+    try:
+        for packet in demux(container):
+            lasts[index := packet.stream_index] = packet
+            logs[index].add(packet)
+            if index in played:
+                check_length(logs[index].played_seconds, limits)
+        is_broken = is_cut_short(file, container.format.name, list(lasts.values()))
+    except (av.FFmpegError, OSError):
+        is_broken = True
+    return {index: Stamps(log) for index, log in enumerate(logs) if log.rows}, is_broken
 
 
-def _mend(container: InputContainer, streams: list[Stamps]) -> bool:
-    """Puts all packets on one steady clock. True if some timestamps were damaged."""
+def _ends_before_its_stated_length(container: InputContainer, streams: list[Stamps]) -> bool:
+    name, stated = container.format.name, (container.duration or 0) / av.time_base
+    if may_jump(container):  # no length is stated, and a join skews a guess
+        return False
+    if name in GUESSED_LENGTH:
+        # A guess accounts for the file's bytes exactly, so only a real header promises more.
+        bit_rate = sum(each.codec_context.bit_rate or 0 for each in _decodable(container, "audio"))
+        return stated * bit_rate / 8 > 1.05 * (container.size or math.inf)
+    start = min((each.starts.min() for each in streams), default=0)
+    end = max(((each.starts + each.durations).max() for each in streams), default=0)
+    return bool(stated > end - min(start, 0) + SLACK_SECONDS)
+
+
+def _put_on_one_clock(container: InputContainer, streams: list[Stamps]) -> bool:
+    """True if some timestamps were damaged."""
     if may_jump(container):
-        mended = [stamps.mend(CLOCK_JUMP_SECONDS, math.inf) for stamps in streams]
-        close_joins(streams, back_seconds=0.1, ahead_seconds=CLOCK_JUMP_SECONDS)
+        mended = [stamps.mend(JOIN_SECONDS) for stamps in streams]
+        close_joins(streams, back_seconds=0.1, ahead_seconds=JOIN_SECONDS)
     elif container.format.name in STAMPED:
-        stated_seconds = (container.duration or math.inf) / av.time_base
-        mended = [stamps.mend(LONG_PAUSE_SECONDS, stated_seconds) for stamps in streams]
+        mended = [stamps.mend(LONG_PAUSE_SECONDS) for stamps in streams]
         close_joins(streams, back_seconds=2, ahead_seconds=math.inf)
     else:
         return False
     return any(mended)
 
 
-def _track(stream: Stream, stamps: Stamps, searched: bool, limits: Limits) -> Track:
+def _track(stream: Stream, stamps: Stamps, search: str | None) -> Track:
     starts = np.rint(stamps.starts / stamps.tick_seconds) * stamps.tick_seconds
     shown = ~stamps.is_hidden  # an edit list hides the others
     start, end = float(starts[shown].min()), float((starts + stamps.durations)[shown].max())
-    check_length(end - start, limits)
     keys = _key_packets(stream, stamps) if stream.type == "video" else []
-    return Track(stream.index, searched, start, end, array("d", starts.tobytes()), keys)
+    return Track(stream.index, search, _pixels(stream), start, end, starts, keys)
 
 
 def _key_packets(stream: Stream, stamps: Stamps) -> list[int]:
@@ -126,38 +157,16 @@ def _key_packets(stream: Stream, stamps: Stamps) -> list[int]:
     return np.flatnonzero(stamps.is_key).tolist()
 
 
-def check_pixels(container: InputContainer, limits: Limits) -> None:
-    if any(_area(video) > limits.picture_pixels for video in decodable(container, "video")):
-        raise too_many_pixels(limits)
-
-
-def check_length(seconds: float, limits: Limits) -> None:
-    if seconds > limits.recording_seconds + SLACK_SECONDS:  # encoders pad a little
-        raise too_long(limits)
-
-
 def _streams(container: InputContainer, kind: str) -> list[Stream]:
     return [s for s in container.streams if s.type == kind and not s.disposition & COVER_ART]
 
 
-def decodable(container: InputContainer, kind: str) -> list[Stream]:
+def _decodable(container: InputContainer, kind: str) -> list[Stream]:
     """As a player chooses: the default track, then the largest picture, then the first."""
     streams = [stream for stream in _streams(container, kind) if stream.codec_context]
-    return sorted(streams, key=lambda s: (not s.disposition & Disposition.default, -_area(s)))
+    return sorted(streams, key=lambda s: (not s.disposition & Disposition.default, -_pixels(s)))
 
 
-def _area(stream: Stream) -> int:
-    return stream.width * stream.height if isinstance(stream, av.VideoStream) else 0
-
-
-def _ends_early(container: InputContainer, streams: list[Stamps]) -> bool:
-    if container.format.name in ("mpegts", "mpeg"):  # no length is stated, and a join skews a guess
-        return False
-    promised = (container.duration or 0) / av.time_base
-    if container.format.name in GUESSED_LENGTH and streams:
-        # A guess accounts for the file's bytes exactly, so only a real header promises more.
-        bit_rate = sum(stream.bit_rate or 0 for stream in container.streams.audio)
-        return promised * bit_rate / 8 > 1.05 * (container.size or math.inf)
-    start = min((each.starts.min() for each in streams), default=0)
-    end = max(((each.starts + each.durations).max() for each in streams), default=0)
-    return bool(promised > end - min(start, 0) + SLACK_SECONDS)
+def _pixels(stream: Stream) -> int:
+    codec = stream.codec_context
+    return codec.width * codec.height if isinstance(codec, av.VideoCodecContext) else 0

@@ -1,4 +1,4 @@
-"""The timestamps of one stream, as read and then with the stray ones put back in line."""
+"""When each packet plays. A file's own clock may restart where recordings were joined, or stray."""
 
 import heapq
 import itertools
@@ -11,11 +11,9 @@ from av.stream import Stream
 
 from omni_demo.media.cancelling import stop_if_cancelled
 
-CLOCK_JUMP_SECONDS = 10
 SLACK_SECONDS = 0.5
+JOIN_SECONDS = 10  # where a clock may jump at all, a longer jump ahead begins another recording
 LONG_PAUSE_SECONDS = 600  # a screen recording can stand still for minutes
-REORDERED_PACKETS = 20  # no codec shows a frame later than this after it was decoded
-JUMPS_IN_A_STRAY_RUN = 16
 
 
 class StampLog:
@@ -34,8 +32,7 @@ class StampLog:
         pts = next(each for each in (packet.pts, packet.dts, self._end) if each is not None)
         dts = self._dts if packet.dts is None else packet.dts
         self._dts, self._end, self._byte = dts + ticks, pts + ticks, packet.pos or self._byte
-        flags = packet.is_keyframe, packet.is_discard, packet.is_corrupt
-        self.rows.extend((dts, pts, ticks, self._byte, *flags))
+        self.rows.extend((dts, pts, ticks, self._byte, packet.is_keyframe, packet.is_discard))
         self.played_seconds += 0 if packet.is_discard else min(ticks * self.tick_seconds, 1)
 
 
@@ -43,78 +40,53 @@ class Stamps:
     """Each array is (packets,), in decoding order. Times are seconds on the file's clock."""
 
     def __init__(self, log: StampLog) -> None:
-        columns = np.frombuffer(log.rows).reshape(-1, 7).T
+        columns = np.frombuffer(log.rows).reshape(-1, 6).T
         self.tick_seconds = log.tick_seconds
         self.decoded, self.starts, self.durations = columns[:3] * log.tick_seconds
         self.bytes = columns[3]
-        self.is_key, self.is_hidden, self.is_corrupt = columns[4:].astype(bool)
+        self.is_key, self.is_hidden = columns[4:].astype(bool)
         if unknown := int(np.isnan(self.decoded).sum()):  # only the first ones can be
             first = self.decoded[unknown] if unknown < len(self.decoded) else self.starts.min()
             self.decoded[:unknown] = first
-
-    @property
-    def jumps(self) -> np.ndarray:
-        """(packets - 1,): how long after the end of each packet the next one comes."""
-        return np.diff(self.decoded) - self.durations[:-1]
 
     def shift(self, packets: slice, seconds: float | np.ndarray) -> None:
         self.decoded[packets] += seconds
         self.starts[packets] += seconds
 
-    def mend(self, pause_seconds: float, stated_seconds: float) -> bool:
-        """Whether any were stray. At the stream's ends, a pause up to this long is believed."""
+    def mend(self, pause_seconds: float) -> bool:
+        """Puts stray times back in line, or one wrong byte could add hours. True if any were."""
         if len(self.starts) < 3:
             return False
-        usual_step = np.quantile(np.abs(np.diff(self.decoded)), 0.5, method="lower")
-        pause_seconds = max(pause_seconds, REORDERED_PACKETS * float(usual_step))
-        mended = self._mend_runs()
-        mended |= self._mend_ends(pause_seconds, stated_seconds)
-        return self._mend_starts(pause_seconds) or mended
-
-    def _mend_runs(self) -> bool:
-        """Where the clock leaps away and then back to where it would have been."""
-        jumps, mended = self.jumps, False
-        places = np.flatnonzero(np.abs(jumps) > SLACK_SECONDS).tolist()
-        for number, away in enumerate(places):
-            for back in places[number + 1 : number + JUMPS_IN_A_STRAY_RUN]:
-                low, high = sorted((jumps[away], jumps[back]))
-                lone = back == away + 1
-                pause = min(-low / 2, LONG_PAUSE_SECONDS) if lone else min(-low / 10, 2)
-                if low < -SLACK_SECONDS and -SLACK_SECONDS < low + high < pause:
-                    self.shift(slice(away + 1, back + 1), -jumps[away])
-                    jumps[[away, back]], mended = 0, True
-                    break
-        return mended
-
-    def _mend_ends(self, pause_seconds: float, stated_seconds: float) -> bool:
-        """A lone first or last packet, or a last run that lies far past the stated length."""
-        jumps, steps = self.jumps, np.diff(self.decoded)
-        odd = (steps < -SLACK_SECONDS) | (jumps > pause_seconds)
-        if odd[0]:
+        before = self.starts.copy()
+        jumps = np.diff(self.decoded) - self.durations[:-1]
+        # The clock leaps away, and then back to where it would have been.
+        for away, back in itertools.pairwise(np.flatnonzero(np.abs(jumps) > SLACK_SECONDS)):
+            if abs(jumps[away] + jumps[back]) < SLACK_SECONDS < abs(jumps[away]):
+                self.shift(slice(away + 1, back + 1), -jumps[away])
+                jumps[[away, back]] = 0
+        # The first or the last packet is far from all the others.
+        far = pause_seconds + 10 * np.quantile(np.abs(jumps), 0.5, method="lower")
+        if abs(jumps[0]) > far:
             self.shift(slice(1), jumps[0])
-        tails = (jumps > pause_seconds) & (self.decoded[1:] > self.decoded[0] + stated_seconds)
-        tails[-1] = odd[-1]
-        if tails.any():
-            self.shift(slice(1, None), -np.cumsum(jumps * tails))
-        return bool(odd[0] or tails.any())
-
-    def _mend_starts(self, pause_seconds: float) -> bool:
-        """Frames shown before they are decoded, or long after those that follow them."""
-        steps = np.diff(self.decoded, append=-math.inf)
-        reach = np.cumsum(np.append(0, np.where(steps < -SLACK_SECONDS, pause_seconds, steps)))
-        later = np.minimum(np.arange(len(steps)) + REORDERED_PACKETS, len(steps))
+        if abs(jumps[-1]) > far:
+            self.shift(slice(-1, None), -jumps[-1])
+        # A frame is shown long before or after it is decoded.
         delays = self.starts - self.decoded
-        usual = np.median(delays)
-        most = usual + reach[later] - reach[:-1]
-        stray = (delays < min(usual, 0) - SLACK_SECONDS) | (delays > most + SLACK_SECONDS)
-        self.starts[stray] = self.decoded[stray] + usual
-        return bool(stray.any())
+        is_stray = np.abs(delays - np.median(delays)) > far + np.abs(jumps).max()
+        self.starts[is_stray] = self.decoded[is_stray] + np.median(delays)
+        return not np.array_equal(before, self.starts)
 
 
 def close_joins(streams: list[Stamps], back_seconds: float, ahead_seconds: float) -> None:
-    """A join is where the clock goes back, or ahead, by more than these."""
+    """Where the clock goes back, or ahead, by more than these, another recording follows on.
+
+    All streams of a recording move by the same amount, which keeps sound and picture in step.
+    """
+    steps = np.concatenate([[0], *(np.diff(stamps.decoded) for stamps in streams)])
+    if steps.min() >= -back_seconds and steps.max() <= ahead_seconds:
+        return
     parts = _parts(streams, back_seconds, ahead_seconds)
-    count = 1 + max((int(each.max()) for each in parts), default=0)
+    count = 1 + max(int(each.max()) for each in parts)
     starts, ends = np.full(count, math.inf), np.full(count, -math.inf)
     for stamps, part in zip(streams, parts, strict=True):
         np.minimum.at(starts, part, stamps.starts)
@@ -122,9 +94,6 @@ def close_joins(streams: list[Stamps], back_seconds: float, ahead_seconds: float
     offsets = np.cumsum(np.append(0, ends[:-1] - starts[1:]))
     for stamps, part in zip(streams, parts, strict=True):
         stamps.shift(slice(None), offsets[part])
-        # MPEG-TS also counts its packets anew, which FFmpeg takes for a loss just before the join.
-        last_bytes = stamps.bytes[np.flatnonzero(np.diff(part))]
-        stamps.is_corrupt &= ~np.isin(stamps.bytes, last_bytes)
 
 
 def _parts(streams: list[Stamps], back_seconds: float, ahead_seconds: float) -> list[np.ndarray]:

@@ -12,7 +12,6 @@ from av.video.reformatter import VideoReformatter
 from PIL import Image, ImageOps
 
 from omni_demo.media.cancelling import stop_if_cancelled
-from omni_demo.media.container import Demuxer, open_container
 from omni_demo.media.forms import Pixels
 from omni_demo.media.pixels import frame_to_rgb
 from omni_demo.media.sampling import Size, on_screen, shrunk
@@ -48,11 +47,9 @@ class VideoTrack:
     ) -> tuple[list[tuple[Size, Pixels]], list[float]]:
         """The frames as shown, and the second at which each starts."""
         shown, starts = [], []
-        with open_container(file, track.searched) as container:
-            stream = container.streams[track.index]
+        with track.open(file) as (stream, packets):
             assert isinstance(stream, av.VideoStream)
-            stream.thread_type, stream.thread_count = "AUTO", threads
-            packets = Demuxer(container).timed(stream, track.packet_starts)
+            stream.codec_context.thread_type, stream.codec_context.thread_count = "AUTO", threads
             for frame in on_screen(self._decode(packets, stream, needed), _start, times):
                 stop_if_cancelled()
                 shown.append(self._as_shown(frame, stream.sample_aspect_ratio or Fraction(1)))
@@ -99,7 +96,7 @@ def _start(frame: av.VideoFrame) -> float:
 
 def _wanted_packets(track: Track, times: Sequence[float]) -> list[int]:
     """The number, in decoding order, of the packet on screen at each time."""
-    starts = np.asarray(track.packet_starts)  # (packets,)
+    starts = track.packet_starts  # (packets,)
     playing_order = np.argsort(starts, kind="stable")
     places = np.searchsorted(starts[playing_order], np.maximum(times, track.start), side="right")
     return playing_order[places - 1].tolist()

@@ -2,18 +2,32 @@
 
 import asyncio
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
-from functools import partial
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
 from omni_demo.media import Media, Reader
 
-DECODES_AT_ONCE = 4
+THREADS = 64  # most only wait: the Reader admits a few files of each size at a time
 
-Read = Callable[[Path, str], Media]  # `Reader.read`, tied to one job's cancellation
 Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Read:
+    """The Reader, tied to one job's cancellation."""
+
+    reader: Reader
+    cancelled: threading.Event
+
+    def __call__(self, path: Path, name: str) -> Media:
+        return self.reader.read(path, name, self.cancelled)
+
+    def all(self, paths: Sequence[Path], names: Sequence[str], held_bytes: int = 0) -> list[Media]:
+        """The files of one message."""
+        return self.reader.read_all(paths, names, cancelled=self.cancelled, held_bytes=held_bytes)
 
 
 class Decoder:
@@ -22,7 +36,7 @@ class Decoder:
     def __init__(self, reader: Reader) -> None:
         self._reader = reader
         # Not the loop's own threads, which answers need while long videos are being decoded.
-        self._threads = ThreadPoolExecutor(DECODES_AT_ONCE)
+        self._threads = ThreadPoolExecutor(THREADS)
 
     async def in_turn(self, job: Callable[..., Result], *arguments: object) -> Result:
         """For visitors' new files, which may take minutes."""
@@ -35,9 +49,8 @@ class Decoder:
     async def _run(
         self, threads: Executor | None, job: Callable[..., Result], *arguments: object
     ) -> Result:
-        cancelled = threading.Event()
-        read = partial(self._reader.read, cancelled=cancelled)
+        read = Read(self._reader, threading.Event())
         try:
             return await asyncio.get_running_loop().run_in_executor(threads, job, read, *arguments)
         finally:
-            cancelled.set()
+            read.cancelled.set()

@@ -164,6 +164,8 @@ def _unpack(members: Members, past: SavedExchange, into: Folder, read: Read) -> 
         folder = into.child()
         copy(file.member, folder.path / ORIGINAL)
         attachments.append(read_attachment(read, folder, file.name))
+        if limit := passed_limit([], attachments):
+            raise InputError(f"it is past the limit of {limit}.")
     exchange = Exchange(
         Question(past.question, tuple(attachments), past.new_topic),
         into.child(),

@@ -24,15 +24,17 @@ from omni_demo.web.site import Site
 
 LARGEST_FILES_PER_CHAT = 3  # a chat's share of the disk, in files of the largest size
 MAX_NAME_CHARACTERS = 255
+UNPACKED_AT_ONCE = 4  # saved conversations, whose files the disk counts only afterwards
 
 
 def upload_routes(site: Site) -> APIRouter:
     router = APIRouter()
     limits = site.profile.limits
     chat_bytes = LARGEST_FILES_PER_CHAT * limits.file_bytes
+    unpacking = asyncio.Semaphore(UNPACKED_AT_ONCE)
 
-    def decode(read: Read, folder: Folder, name: str) -> Attachment:
-        media = read(folder.path / ORIGINAL, name)
+    def decode(read: Read, folder: Folder, name: str, draft_bytes: int) -> Attachment:
+        (media,) = read.all([folder.path / ORIGINAL], [name], draft_bytes)
         check_kind(media, site.profile)
         return attachment_of(media, folder, name)
 
@@ -48,7 +50,8 @@ def upload_routes(site: Site) -> APIRouter:
                 )
             body = body_of(request, name, limits.file_bytes)
             async with received(body, chat.folder, site.disk) as folder:
-                decoding = site.decoder.in_turn(decode, folder, name)
+                draft_bytes = sum(file.decoded_bytes for file in chat.draft)
+                decoding = site.decoder.in_turn(decode, folder, name, draft_bytes)
                 attachment = await while_connected(request.receive, decoding)
                 await site.disk.make_room(folder.size_bytes())  # now with its previews
                 _session(site, request).dialogue.attach(attachment)
@@ -58,6 +61,7 @@ def upload_routes(site: Site) -> APIRouter:
         async with (
             _uploading(site, request) as chat,
             received(body_of(request, name, chat_bytes), chat.folder, site.disk) as folder,
+            unpacking,
         ):
             unpack = partial(read_chat, into=chat.folder, room_bytes=chat_bytes, limits=limits)
             decoding = site.decoder.in_turn(unpack, folder.path / ORIGINAL, name)

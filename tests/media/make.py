@@ -3,10 +3,12 @@
 Upright, each picture is red, green above blue, yellow. Each sound is a beep from 1 s to 2 s.
 """
 
+import io
 from fractions import Fraction
 
 import av
 import numpy as np
+import soundfile
 from PIL import Image
 
 from omni_demo.media import SAMPLE_RATE, Budget, Limits, Reader
@@ -58,11 +60,20 @@ def number_on(pixels):
     return sum(1 << bit for bit in range(12) if pixels[16, 8 * bit + 4, 1] > 127)
 
 
+def numbers(clip):
+    return [number_on(frame) for frame in clip.frames]
+
+
 def beep(rate=48_000, seconds=3, level=0.5, channels=(1,)):
     """(samples, channels), where `channels` gives each channel's gain."""
     time = np.arange(round(rate * seconds)) / rate
     tone = level * np.sin(2 * np.pi * 440 * time) * ((time >= 1) & (time < 2))
     return np.outer(tone, channels).astype(np.float32)
+
+
+def wav(level=0.5):
+    soundfile.write(file := io.BytesIO(), beep(8000, level=level), 8000, format="WAV")
+    return file.getvalue()
 
 
 def loud_spans(samples):
@@ -93,8 +104,8 @@ class Recording:
     def video(self, images=None, codec="libx264", rate=10, ticks=None, pix_fmt="yuv420p", **opts):
         """`ticks` are the frames' timestamps, in units of 1 / rate."""
         images = images or [card()] * 30
-        stream = self._container.add_stream(codec, rate, opts)
-        stream.width, stream.height, stream.pix_fmt = *images[0].size, pix_fmt
+        stream = self._container.add_stream(codec, rate, opts, pix_fmt=pix_fmt)
+        stream.codec_context.width, stream.codec_context.height = images[0].size
         frames = [av.VideoFrame.from_ndarray(np.asarray(i.convert("RGBA")), "rgba") for i in images]
         for frame, tick in zip(frames, ticks or range(len(frames)), strict=True):
             frame.pts, frame.time_base = tick, Fraction(1, rate)

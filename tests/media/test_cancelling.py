@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from omni_demo.media import Limits, Reader, pictures, sound, video
+from omni_demo.media import Limits, Reader, pictures, recordings, sound, video
 from omni_demo.media import reader as reader_module
 from tests.media.make import BUDGET, Recording, card, numbered, read
 
@@ -21,9 +21,9 @@ def cancel_at(monkeypatch):
     def patch(owner, name):
         event, calls, real = threading.Event(), [], getattr(owner, name)
 
-        def cancelling(*arguments):
+        def cancelling(*arguments, **options):
             event.set()
-            calls.append(real(*arguments))
+            calls.append(real(*arguments, **options))
             return calls[-1]
 
         monkeypatch.setattr(owner, name, cancelling)
@@ -35,11 +35,11 @@ def cancel_at(monkeypatch):
 @pytest.mark.parametrize(
     ("name", "owner", "step"),
     [
-        ("a.mp4", reader_module, "check_limits"),
-        ("a.mp4", reader_module, "decode_recording"),
+        ("a.mp4", reader_module, "plan_recording"),
+        ("a.mp4", recordings, "decode_recording"),
         ("a.mp4", video.VideoTrack, "_as_shown"),
         ("a.mp4", sound._Mixer, "mix"),
-        ("a.webp", pictures, "as_played"),
+        ("a.webp", pictures, "_as_played"),
         ("a.gif", pictures, "_upright"),
         ("a.jpg", pictures, "_upright"),
     ],
@@ -83,14 +83,14 @@ def test_of_two_threads_with_one_file_only_the_cancelled_one_stops(
 ):
     card().save(path := tmp_path / "a.png")
     decoding, waiting, go_on, *events = (threading.Event() for _ in range(5))
-    decode, wait = reader_module.decode_picture, reader_module.CancellableCondition.wait
+    decode, wait = pictures.decode_picture, reader_module.CancellableCondition.wait
 
-    def held_decode(*arguments):
+    def held_decode(*arguments, **options):
         decoding.set()
         assert go_on.wait(60)
-        return decode(*arguments)
+        return decode(*arguments, **options)
 
-    monkeypatch.setattr(reader_module, "decode_picture", held_decode)
+    monkeypatch.setattr(pictures, "decode_picture", held_decode)
     monkeypatch.setattr(
         reader_module.CancellableCondition, "wait", lambda *a: waiting.set() or wait(*a)
     )

@@ -25,8 +25,9 @@ def shown(path, planes, space, is_full_range):
     levels = np.rint(np.multiply(planes, scales) + np.array([black, 128, 128])).astype(np.uint8)
     frame = av.VideoFrame.from_ndarray(np.tile(levels[:, None, None], (1, 32, 32)), "yuv444p")
     with av.open(str(path), "w", "mp4") as container:
-        stream = container.add_stream("libx264", 10, {"qp": "0"}, width=32, height=32)
-        stream.pix_fmt = "yuv444p"
+        stream = container.add_stream(
+            "libx264", 10, {"qp": "0"}, width=32, height=32, pix_fmt="yuv444p"
+        )
         for tagged in (stream.codec_context, frame):
             tagged.colorspace, tagged.color_range = space, 1 + is_full_range
         container.mux([*stream.encode(frame), *stream.encode(None)])

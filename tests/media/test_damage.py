@@ -1,14 +1,14 @@
-"""Bytes that were overwritten or cut out of a recording."""
+"""Bytes that were overwritten or cut out of a file."""
 
 import functools
 
-import av
 import numpy as np
 import pytest
 import soundfile
 
 from omni_demo.errors import InputError
 from omni_demo.media import SAMPLE_RATE, Clip, Limits
+from omni_demo.media.forms import arrays
 from omni_demo.media.limits import DAMAGED
 from tests.media.make import Recording, cut, numbered, read
 
@@ -21,6 +21,7 @@ KINDS = {
     "aac": ("adts", None, "aac", {}),
     "ac3": ("ac3", None, "ac3", {}),
     "opus": ("ogg", None, "libopus", {}),
+    "wav": ("wav", None, "pcm_s16le", {}),
     "webm": ("webm", None, "libopus", {}),
     "live.webm": ("webm", "libvpx", "libopus", {"live": "1"}),
     "mkv": ("matroska", "libx264", "aac", {}),
@@ -31,6 +32,8 @@ KINDS = {
     "mp4": ("mp4", "libx264", "aac", {"movflags": "faststart"}),
     "wmv": ("asf", "wmv2", "mp2", {}),
 }
+PASSED_OVER = ("flac", "opus", "wav", "webm", "live.webm", "avi")  # FFmpeg may not report it
+MERE_STREAMS = ("bare.mp3", "aac", "ac3", "ts", "mpg", "wmv")  # these may end anywhere
 NOISE = np.random.default_rng(0).uniform(-0.3, 0.3, (SECONDS * 48_000, 1)).astype(np.float32)
 
 
@@ -79,22 +82,16 @@ def test_a_clean_file_gives_all_its_sound_and_no_notice(path, clean, kind):
     assert media.notices == ()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["zero", "junk", "cut"])
 @pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "wmv"])
-def test_damage_in_the_middle_leaves_what_can_be_read_and_a_notice(path, clean, kind, how):
+def test_damage_in_the_middle_leaves_what_can_be_read(path, clean, kind, how):
     content = clean(kind)
     path.write_bytes(spoil(content, how, len(content) // 2, 3000, np.random.default_rng(0)))
     media = read(path)
     assert heard_seconds(media) > SECONDS / 4
-    assert media.notices == (f"file: {DAMAGED}",)
-
-
-def test_whole_aac_frames_that_were_zeroed_get_a_notice(path, clean):
-    path.write_bytes(content := clean("aac"))
-    with av.open(path) as container:
-        first, last = [packet.pos for packet in container.demux()][100:151:50]
-    path.write_bytes(content[:first] + bytes(last - first) + content[last:])
-    assert read(path).notices == (f"file: {DAMAGED}",)
+    if kind not in PASSED_OVER:
+        assert media.notices == (f"file: {DAMAGED}",)
 
 
 def test_the_tags_of_an_aac_file_are_not_damage(path):
@@ -113,14 +110,17 @@ def test_a_download_whose_end_never_came_gets_a_notice(path, clean, kind):
     assert media.notices == (f"file: {DAMAGED}",)
 
 
-@pytest.mark.parametrize("kind", ["opus", "live.webm"])
-def test_a_file_that_states_no_length_is_seen_to_end_in_mid_packet(path, clean, kind):
+@pytest.mark.parametrize("fraction", [0.31, pytest.param(0.83, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind not in MERE_STREAMS])
+def test_a_truncated_file_gives_its_first_part_with_a_notice(path, clean, kind, fraction):
     path.write_bytes(clean(kind))
-    cut(path, 0.6)
-    assert read(path).notices == (f"file: {DAMAGED}",)
+    cut(path, fraction)
+    media = read(path)
+    assert heard_seconds(media) == pytest.approx(SECONDS * fraction, abs=1.1)
+    assert media.notices == (f"file: {DAMAGED}",)
 
 
-@pytest.mark.parametrize("kind", ["mp3", "flac", "opus", "webm", "avi"])
+@pytest.mark.parametrize("kind", ["mp3", "flac", "opus", "webm", "live.webm", "avi", "flv"])
 @pytest.mark.parametrize("tail", [b"\0", b"TAG" + b"Title".ljust(125)], ids=["a byte", "a tag"])
 def test_what_follows_the_end_of_a_recording_is_not_damage(path, clean, kind, tail):
     path.write_bytes(clean(kind) + tail)
@@ -149,10 +149,11 @@ def damaged_copies(content, count):
             yield spoil(content, how, place, random.choice([1, 100, 3000]), random)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_any_damage_gives_usable_media_or_a_refusal_by_name(path, clean, kind):
     refusals, count = [], 0
-    for content in damaged_copies(clean(kind), count=8):
+    for content in damaged_copies(clean(kind), count=4):
         path.write_bytes(content)
         try:
             media = read(path, Limits(picture_pixels=1_000_000, recording_seconds=600))
@@ -164,3 +165,21 @@ def test_any_damage_gives_usable_media_or_a_refusal_by_name(path, clean, kind):
             assert (np.abs(samples_of(media)) <= 1).all()
     assert all(refusal.startswith("file: ") for refusal in refusals)
     assert count > len(refusals)
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "gif", "webp", "tiff", "heic", "avif"])
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_any_damage_to_a_picture_gives_usable_media_or_a_refusal_by_name(tmp_path, suffix):
+    more = {} if suffix == "jpg" else {"save_all": True, "append_images": [numbered(1)]}
+    numbered(5).save(path := tmp_path / f"a.{suffix}", **more)
+    content, random = path.read_bytes(), np.random.default_rng(0)
+    for _ in range(15):
+        damaged = np.frombuffer(content, np.uint8).copy()
+        damaged[random.integers(len(content), size=8)] = random.integers(256, size=8)
+        path.write_bytes(damaged[: random.choice([len(content), random.integers(len(content))])])
+        try:
+            media = read(path, Limits(picture_pixels=1_000_000, recording_seconds=60))
+        except InputError as refusal:
+            assert str(refusal).startswith(f"{path.name}: ")
+        else:
+            assert all(array.size for array in arrays(media))

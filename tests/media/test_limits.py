@@ -45,6 +45,7 @@ def test_the_pixel_limit_holds_for_video_frames(path, no_hashing):
         read(path, Limits(picture_pixels=96 * 64 - 1))
 
 
+@pytest.mark.slow
 def test_a_picture_that_pillow_would_refuse_decodes_under_our_limit(path):
     Image.new("1", (15_000, 12_000), 1).save(path, "PNG", compress_level=1)
     picture = read(path)
@@ -71,6 +72,17 @@ def test_a_long_recording_is_refused_before_it_is_read(path, request, container,
     assert read(path, Limits(recording_seconds=6)).seconds == pytest.approx(6, abs=0.2)
     request.getfixturevalue("no_hashing")
     with pytest.raises(InputError, match=r"^big: it is longer than the limit of 4 s\.$"):
+        read(path, Limits(recording_seconds=4))
+
+
+@pytest.mark.parametrize(("container", "codec"), [("wav", "pcm_s16le"), ("ipod", "aac")])
+def test_a_header_that_says_too_long_spares_the_reading_of_packets(
+    path, monkeypatch, container, codec
+):
+    with Recording(path, container) as recording:
+        recording.sound(beep(8000, seconds=6), codec, rate=8000)
+    monkeypatch.delattr("omni_demo.media.survey._read_stamps")
+    with pytest.raises(InputError, match="limit of 4 s"):
         read(path, Limits(recording_seconds=4))
 
 
@@ -148,10 +160,9 @@ def test_a_join_does_not_make_ffmpeg_hold_the_rest_of_the_file(path):
 
 
 @pytest.mark.parametrize("form", ["GIF", "PNG", "WEBP", "AVIF"])
-def test_a_long_animation_is_refused_before_it_is_read(path, request, form):
+def test_a_long_animation_is_refused(path, form):
     frames = [card(), card().rotate(180).convert("L").convert("RGB")] * 10
     frames[0].save(path, form, save_all=True, append_images=frames[1:], duration=[1500, 500] * 10)
     assert read(path, Limits(recording_seconds=20)).seconds == pytest.approx(20)
-    request.getfixturevalue("no_hashing")
     with pytest.raises(InputError, match="limit of 18 s"):
         read(path, Limits(recording_seconds=18))

@@ -7,11 +7,10 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import av
-import numpy as np
 import pytest
 
 from omni_demo.errors import InputError
-from omni_demo.media import Limits, Reader, container
+from omni_demo.media import Limits, Reader, container, pictures
 from omni_demo.media import reader as reader_module
 from tests.media.make import BUDGET, Recording, card, numbered, read
 
@@ -36,14 +35,14 @@ def video(tmp_path_factory):
 @pytest.fixture
 def decodes(monkeypatch):
     """A list that grows by one each time a picture is decoded."""
-    calls, decode = [], reader_module.decode_picture
+    calls, decode = [], pictures.decode_picture
 
-    def slow_decode(*arguments):
+    def slow_decode(*arguments, **options):
         calls.append(arguments)
         time.sleep(0.05)
-        return decode(*arguments)
+        return decode(*arguments, **options)
 
-    monkeypatch.setattr(reader_module, "decode_picture", slow_decode)
+    monkeypatch.setattr(pictures, "decode_picture", slow_decode)
     return calls
 
 
@@ -87,9 +86,9 @@ def test_a_settled_file_is_hashed_once_and_again_when_it_changes(tmp_path, monke
 def test_threads_that_read_one_file_decode_it_once(tmp_path, decodes):
     card().save(tmp_path / "a.png")
     with ThreadPoolExecutor(4) as pool:
-        pictures = list(pool.map(Reader(BUDGET, Limits()).read, [tmp_path / "a.png"] * 4))
+        results = list(pool.map(Reader(BUDGET, Limits()).read, [tmp_path / "a.png"] * 4))
     assert len(decodes) == 1
-    assert all(picture.pixels is pictures[0].pixels for picture in pictures)
+    assert all(picture.pixels is results[0].pixels for picture in results)
 
 
 def test_a_failure_reaches_every_waiting_thread_under_its_own_name(tmp_path, decodes):
@@ -167,49 +166,6 @@ def test_either_lock_alone_stops_a_playlist_that_ffmpeg_would_follow(video, kind
         assert next(followed.decode(video=0)).width == 96
     with playlist.open("rb") as file, pytest.raises(av.FFmpegError):
         av.open(file, container_options={lock: container.OPTIONS[lock]})
-
-
-def damaged_copies(content, count):
-    random = np.random.default_rng(0)
-    for _ in range(count):
-        damaged = np.frombuffer(content, np.uint8).copy()
-        reach = random.choice([min(600, len(content)), len(content)])  # the header, or anywhere
-        damaged[random.integers(reach, size=8)] = random.integers(256, size=8)
-        yield damaged[: random.choice([len(content), random.integers(len(content))])].tobytes()
-
-
-def write_sample(path):
-    if path.suffix in (".jpg", ".png", ".gif", ".webp", ".tiff", ".heic", ".avif"):
-        more = {} if path.suffix == ".jpg" else {"save_all": True, "append_images": [numbered(1)]}
-        numbered(5).save(path, **more)
-        return
-    with Recording(path) as recording:
-        if path.suffix in (".mp4", ".mkv", ".ts", ".avi"):
-            recording.video()
-        codecs = {".mp3": "libmp3lame", ".ogg": "libopus", ".wav": "pcm_s16le", ".flac": "flac"}
-        recording.sound(codec=codecs.get(path.suffix, "aac"), rate=8000)
-
-
-@pytest.mark.parametrize(
-    "suffix",
-    [
-        *("jpg", "png", "gif", "webp", "tiff", "heic", "avif"),
-        *("mp4", "mkv", "ts", "avi", "mp3", "ogg", "wav", "flac"),
-    ],
-)
-@pytest.mark.filterwarnings("ignore::UserWarning")
-def test_random_damage_gives_usable_media_or_a_refusal(tmp_path, suffix):
-    path = tmp_path / f"a.{suffix}"
-    write_sample(path)
-    for content in damaged_copies(path.read_bytes(), count=15):
-        path.write_bytes(content)
-        try:
-            media = read(path, Limits(picture_pixels=1_000_000, recording_seconds=60))
-        except InputError as refusal:
-            assert str(refusal).startswith(f"{path.name}: ")
-        else:
-            arrays = reader_module._arrays(media)
-            assert all(array.size and np.isfinite(array).all() for array in arrays)
 
 
 def test_importing_media_does_not_import_torch():

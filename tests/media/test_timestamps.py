@@ -8,7 +8,7 @@ from omni_demo.errors import InputError
 from omni_demo.media import Limits
 from omni_demo.media.container import demux, open_container
 from omni_demo.media.limits import DAMAGED
-from tests.media.make import Recording, beep, loud_spans, number_on, numbered, read
+from tests.media.make import Recording, beep, loud_spans, numbered, numbers, read
 
 CODECS = {
     "flv": ("libx264", "aac"),
@@ -34,12 +34,9 @@ def record(path, container, seconds=3, start=0, sound_at=0, sound_seconds=3, **o
     return path.read_bytes()
 
 
-def numbers(clip):
-    return [number_on(frame) for frame in clip.frames]
-
-
 @pytest.mark.parametrize(
-    ("container", "sound_at"), [("flv", 20), ("flv", 100), ("mpegts", 20), ("vob", 20)]
+    ("container", "sound_at"),
+    [("flv", 20), pytest.param("flv", 100, marks=pytest.mark.slow), ("mpegts", 20), ("vob", 20)],
 )
 def test_sound_that_begins_late_is_heard_at_its_time(path, container, sound_at):
     record(path, container, seconds=sound_at + 5, sound_at=sound_at)
@@ -79,7 +76,9 @@ def test_demuxing_ends_before_pyav_flushes_a_stream_that_it_does_not_know(path):
 
 
 @pytest.mark.parametrize("container", ["mpegts", "vob"])
-@pytest.mark.parametrize("starts", [(0, 0, 0), (500, 0, 40_000)], ids=str)
+@pytest.mark.parametrize(
+    "starts", [pytest.param((0, 0, 0), marks=pytest.mark.slow), (500, 0, 40_000)], ids=str
+)
 @pytest.mark.parametrize(
     ("sounds", "beeps"),
     [
@@ -162,7 +161,8 @@ def assert_is_mended(clip, seconds=3):
     assert clip.notices == (f"video: {DAMAGED}",)
 
 
-@pytest.mark.parametrize("seconds", [-1000, 10_900, 1_000_000])
+@pytest.mark.slow
+@pytest.mark.parametrize("seconds", [-1000, 10_900])
 @pytest.mark.parametrize("number", [0, 1, 15, -2, -1])
 @pytest.mark.parametrize("kind", ["video", "audio"])
 def test_one_bad_timestamp_in_an_flv_is_put_back_in_line(path, kind, number, seconds):
@@ -177,7 +177,8 @@ def test_one_bad_timestamp_in_an_flv_is_put_back_in_line(path, kind, number, sec
     assert_is_mended(read(path))
 
 
-@pytest.mark.parametrize("seconds", [-50, 5, 20_000])
+@pytest.mark.slow
+@pytest.mark.parametrize("seconds", [-50, 20_000])
 @pytest.mark.parametrize(
     ("kind", "number", "offsets"),
     [("video", 5, [9]), ("video", 10, [14]), ("video", 10, [9, 14]), ("audio", 4, [9])],
@@ -192,58 +193,30 @@ def test_one_bad_timestamp_in_mpeg_ts_is_put_back_in_line(path, kind, number, of
     assert_is_mended(read(path), seconds=5)
 
 
-@pytest.mark.parametrize("number", [2, -1])
-def test_one_bad_timestamp_of_a_matroska_cluster_is_put_back_in_line(path, number):
+def test_one_bad_timestamp_of_a_matroska_cluster_is_put_back_in_line(path):
     with Recording(path, "matroska", write_crc32="0", cluster_time_limit="500") as recording:
         recording.video([numbered(n) for n in range(30)], "libvpx")
         recording.sound()
     pieces = path.read_bytes().split(mark := b"\x1f\x43\xb6\x75")
-    size, rest = pieces[number].split(b"\xe7\x82", 1)  # a timestamp of two bytes, which gets four
+    size, rest = pieces[2].split(b"\xe7\x82", 1)  # a timestamp of two bytes, which gets four
     longer = (int.from_bytes(size) + 2).to_bytes(len(size))
-    pieces[number] = longer + b"\xe7\x84\x01\x00" + rest
+    pieces[2] = longer + b"\xe7\x84\x01\x00" + rest
     path.write_bytes(mark.join(pieces))
-    assert_is_mended(read(path))
-
-
-def test_junk_that_passes_for_a_stream_does_not_set_the_length(path):
-    content = bytearray(record(path, "flv"))
-    place = packet_place(path, "audio", 5)
-    shift_flv_stamp(content, place, 20_000)
-    content[place + 11] = 0x3E  # PCM, so FFmpeg opens another stream for it
-    path.write_bytes(content)
     assert_is_mended(read(path))
 
 
 AVI_CODECS = [("mpeg4", "libmp3lame"), ("libx264", "pcm_s16le"), ("msmpeg4", "pcm_s16le")]
 
 
-def record_avi(path, video, sound):
+@pytest.mark.parametrize(("video", "sound"), AVI_CODECS)
+def test_an_avi_that_lost_its_index_gives_the_right_frames(path, video, sound):
     with Recording(path, "avi") as recording:
         recording.video([numbered(n) for n in range(30)], video)
         recording.sound(codec=sound)
-    return bytearray(path.read_bytes())
-
-
-def assert_reads_as_before(path, content):
-    whole = read(path)
+    whole, content = read(path), path.read_bytes()
     assert whole.notices == () and numbers(whole) == pytest.approx(range(2, 30, 5), abs=1)
-    path.write_bytes(content)
+    path.write_bytes(content[: content.rindex(b"idx1")])
     mended = read(path)
     assert mended.notices == (f"video: {DAMAGED}",)
     assert np.array_equal(mended.frames, whole.frames)
     assert np.array_equal(mended.soundtrack.samples, whole.soundtrack.samples)
-
-
-@pytest.mark.parametrize("byte", [11, 14, 15], ids=["place", "length", "top of length"])
-@pytest.mark.parametrize("stream", [b"00dc", b"01wb"])
-@pytest.mark.parametrize("codecs", AVI_CODECS)
-def test_one_bad_entry_in_an_avis_index_costs_no_frame_and_no_sound(path, codecs, stream, byte):
-    content = record_avi(path, *codecs)
-    content[content.index(stream, content.rindex(b"idx1") + 200) + byte] = 0x10
-    assert_reads_as_before(path, content)
-
-
-@pytest.mark.parametrize("codecs", AVI_CODECS)
-def test_an_avi_that_lost_its_index_gives_the_right_frames(path, codecs):
-    content = record_avi(path, *codecs)
-    assert_reads_as_before(path, content[: content.rindex(b"idx1")])

@@ -18,8 +18,8 @@ from tests.media.make import (
     corners,
     cut,
     loud_spans,
-    number_on,
     numbered,
+    numbers,
     read,
 )
 
@@ -31,10 +31,6 @@ def path(tmp_path):
 
 def counting(count=30):
     return [numbered(number) for number in range(count)]
-
-
-def numbers(clip):
-    return [number_on(frame) for frame in clip.frames]
 
 
 def assert_in_step(clip, spans=(1, 2)):
@@ -96,7 +92,9 @@ def test_a_stream_that_refreshes_gradually_gives_the_right_frames(path):
     assert numbers(read(path)) == [2, 7, 12, 17, 22, 27]
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize(
+    "seed", [*range(6), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(6, 24))]
+)
 def test_each_frame_is_the_one_on_screen_at_its_time(path, seed):
     random = np.random.default_rng(seed)
     count = int(random.integers(2, 200))
@@ -117,8 +115,7 @@ def test_each_frame_is_the_one_on_screen_at_its_time(path, seed):
 
 
 def test_only_the_packets_that_a_wanted_frame_draws_on_are_decoded():
-    track = Track(start=0, end=100, key_packets=list(range(0, 100, 10)))
-    track.packet_starts.extend(range(100))
+    track = Track(0, None, 1, 0, 100, np.arange(100), key_packets=list(range(0, 100, 10)))
     assert np.flatnonzero(needed_packets(track, [12, 70])).tolist() == [10, 11, 12, 70]
 
 

@@ -91,12 +91,12 @@ class ScriptedEngine:
 
 
 class EndlessRead:
-    """Stands in for `Reader.read` of a very long video."""
+    """Stands in for `Reader.read_all` of a very long video."""
 
     def __init__(self):
         self.running = set()
 
-    def __call__(self, path, name, cancelled):
+    def __call__(self, paths, names, cancelled, held_bytes=0):
         self.running.add(cancelled)
         print("decoding", file=sys.stderr)
         cancelled.wait(300)
@@ -132,6 +132,6 @@ if __name__ == "__main__":
     how, *options = sys.argv[1:]
     if "decodes-for-ever" in options:
         options.remove("decodes-for-ever")
-        Reader.read = EndlessRead()
+        Reader.read_all = EndlessRead()
     serve.load = lambda profile, remarks, progress, loader: LOADERS[how](progress)
     main(["serve", "--model=cpu", "--port=0", *options])

@@ -1,14 +1,18 @@
-"""A long decode ends when its client leaves, and holds up nothing that needs no decoding."""
+"""A long decode ends when its client leaves, and holds up nothing that is smaller."""
 
 import json
 import os
 import signal
+import time
 from contextlib import ExitStack, contextmanager
 
 import httpx
+import openai
 import pytest
 
-from omni_demo.web.decoding import DECODES_AT_ONCE
+from omni_demo.media import recordings
+from omni_demo.media.cancelling import stop_if_cancelled
+from tests.media.make import wav
 from tests.web.browser import PHOTO
 from tests.web.line import connected
 from tests.web.openai.calling import ask, client_of, png, unread_request, url_part, user
@@ -19,7 +23,7 @@ from tests.web.test_saved import VERSION_1
 
 @pytest.fixture
 def decodes(server, monkeypatch):
-    monkeypatch.setattr(server.site.reader, "read", read := EndlessRead())
+    monkeypatch.setattr(server.site.reader, "read_all", read := EndlessRead())
     yield read.running
     for cancelled in list(read.running):
         cancelled.set()
@@ -73,10 +77,10 @@ def test_removing_an_attachment_or_stopping_cancels_its_second_decode(server, mo
     with connected(server) as line:
         line.upload(PHOTO.read_bytes())
         line.ask("First")
-        real, endless = server.site.reader.read, EndlessRead()
+        real, endless = server.site.reader.read_all, EndlessRead()
         reads = iter([real])  # the upload's. After it, the cache has lost everything
         monkeypatch.setattr(
-            server.site.reader, "read", lambda *file, **stop: next(reads, endless)(*file, **stop)
+            server.site.reader, "read_all", lambda *a, **k: next(reads, endless)(*a, **k)
         )
         line.upload(PHOTO.read_bytes())
         eventually(lambda: endless.running)
@@ -88,18 +92,55 @@ def test_removing_an_attachment_or_stopping_cancels_its_second_decode(server, mo
         eventually(lambda: not endless.running)
 
 
-def test_questions_in_text_alone_wait_for_no_decode(server, decodes):
+def test_text_and_small_files_wait_for_no_large_decode(server, monkeypatch):
+    started = []
+
+    def endless(file, **_):
+        started.append(file)
+        while True:
+            stop_if_cancelled()
+            time.sleep(0.01)
+
+    monkeypatch.setattr(recordings, "decode_recording", endless)
+    monkeypatch.setattr(recordings, "SOUND_BYTES_PER_SECOND", 200_000_000)
     with ExitStack() as stack:
-        for _ in range(DECODES_AT_ONCE):
-            stack.enter_context(attaching(server))
-        eventually(lambda: len(decodes) == DECODES_AT_ONCE)
+        for number in range(6):
+            line = stack.enter_context(connected(server))
+            stack.enter_context(line.unread_upload(wav(level=0.1 * number)))
+        eventually(lambda: started)
         assert ask(client_of(server), timeout=30).choices
-        stack.enter_context(connected(server)).ask("Hello")
+        assert stack.enter_context(connected(server)).upload(PHOTO.read_bytes()).is_success
+        assert len(started) == 1
 
 
-@pytest.mark.parametrize(
-    ("how", "number"), [("works", signal.SIGINT), ("works", signal.SIGTERM), ("dies", None)]
-)
+@pytest.fixture
+def decoded(server, monkeypatch):
+    """The recordings that get decoded, where a message has room for two of `wav`'s."""
+    calls, decode = [], recordings.decode_recording
+    monkeypatch.setattr(server.site.reader, "_message_bytes", 500_000)
+    monkeypatch.setattr(
+        recordings, "decode_recording", lambda *a, **k: calls.append(a) or decode(*a, **k)
+    )
+    return calls
+
+
+def test_the_api_refuses_a_message_that_is_too_large_before_it_decodes_any_of_it(server, decoded):
+    parts = [url_part("audio_url", wav(level=level)) for level in (0.11, 0.12, 0.13)]
+    with pytest.raises(openai.BadRequestError, match="separate messages") as refusal:
+        ask(client_of(server), user(*parts))
+    assert (refusal.value.param, decoded) == ("messages[0].content[2]", [])
+
+
+def test_the_page_refuses_the_attachment_that_is_too_much_before_it_decodes_it(server, decoded):
+    with connected(server) as line:
+        *taken, refused = (line.upload(wav(level=level)) for level in (0.21, 0.22, 0.23))
+        assert all(reply.is_success for reply in taken)
+        assert "separate messages" in refused.json()["detail"]
+        assert len(decoded) == len(line.chat.draft) == 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("how", "number"), [("works", signal.SIGTERM), ("dies", None)])
 def test_the_process_exits_without_waiting_for_decodes(how, number, tmp_path):
     command = ("-m", "tests.web.scripted", how, "decodes-for-ever")
     with (

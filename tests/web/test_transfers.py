@@ -52,7 +52,7 @@ def test_an_upload_that_outlives_its_socket_still_arrives(server):
 
 def test_the_page_gives_up_a_dead_upload_and_can_attach_and_send(browser, server, monkeypatch):
     with relayed(server) as far, visiting(browser, far.url) as visitor:
-        monkeypatch.setattr(server.site.reader, "read", read := EndlessRead())
+        monkeypatch.setattr(server.site.reader, "read_all", read := EndlessRead())
         visitor.choose("Attach files", PHOTO)
         eventually(lambda: read.running)
         far.relay.forget()

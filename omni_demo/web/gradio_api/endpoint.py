@@ -2,7 +2,6 @@
 
 import asyncio
 from contextlib import aclosing
-from operator import call
 
 from cachetools import LRUCache
 from gradio import FileData
@@ -10,9 +9,9 @@ from gradio import FileData
 from omni_demo.conversation import Conversation, Done, Notice, Settings, Speech, Text, Turn
 from omni_demo.engines.admission import check_size
 from omni_demo.errors import InputError
-from omni_demo.media import Media, decoded_bytes, write_wav
+from omni_demo.media import Media, write_wav
 from omni_demo.web.attachments import ORIGINAL
-from omni_demo.web.chat import MAX_DECODED_BYTES
+from omni_demo.web.decoding import Read
 from omni_demo.web.folders import Folder
 from omni_demo.web.site import Site
 from omni_demo.web.uploads import MAX_NAME_CHARACTERS
@@ -24,7 +23,6 @@ NOT_UPLOADED = (
     "was not uploaded, or has expired. This server opens no path and fetches no URL: "
     "pass handle_file() a file on your own machine."
 )
-TOO_MUCH = f"once decoded, the files are past the limit of {MAX_DECODED_BYTES:,} bytes."
 
 
 class Shelf:
@@ -80,20 +78,16 @@ class Endpoint:
     async def _read(self, question: str, files: list[FileData]) -> list[Media]:
         """The uploads are deleted, whatever comes of it."""
         site, folders = self._site, [self.uploads.take(file.path) for file in files]
-        media: list[Media] = []
+        names = [(file.orig_name or "A file")[:MAX_NAME_CHARACTERS] for file in files]
         try:
             check_size(question, len(files), site.profile.limits)
-            for file, folder in zip(files, folders, strict=True):
-                name = (file.orig_name or "A file")[:MAX_NAME_CHARACTERS]
-                if folder is None:
-                    raise InputError(f"{name} {NOT_UPLOADED}")
-                media.append(await site.decoder.in_turn(call, folder.path / ORIGINAL, name))
-                if sum(map(decoded_bytes, media)) > MAX_DECODED_BYTES:
-                    raise InputError(f"{name}: {TOO_MUCH}")
+            if None in folders:
+                raise InputError(f"{names[folders.index(None)]} {NOT_UPLOADED}")
+            paths = [folder.path / ORIGINAL for folder in filter(None, folders)]
+            return await site.decoder.in_turn(Read.all, paths, names) if paths else []
         finally:
             for folder in filter(None, folders):
                 folder.delete()
-        return media
 
     async def _keep(self, speech: list[Speech]) -> FileData:
         folder = self._site.files.child()

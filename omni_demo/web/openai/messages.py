@@ -9,7 +9,7 @@ from pathlib import Path
 from omni_demo.conversation import Conversation, Part, Settings, Turn
 from omni_demo.engines.admission import check_request, check_size
 from omni_demo.errors import InputError
-from omni_demo.media import Media, decoded_bytes
+from omni_demo.media import FileError, Media, decoded_bytes
 from omni_demo.web.chat import MAX_CHARACTERS, MAX_DECODED_BYTES
 from omni_demo.web.decoding import Read
 from omni_demo.web.openai.errors import Refusal, past_limit
@@ -30,15 +30,18 @@ async def read_messages(
     _check(messages, site)
     turns, persona, held_bytes, last_turn = [], [], 0, "messages"
     for number, message in enumerate(messages):
+        files = {
+            f"messages[{number}].content[{index}]": part
+            for index, part in enumerate(message.content)
+            if part.type != "text"
+        }
+        media = await site.decoder.in_turn(_decode, files) if files else []
+        if (held_bytes := held_bytes + sum(map(decoded_bytes, media))) > MAX_DECODED_BYTES:
+            raise past_limit(f"{MAX_DECODED_BYTES / 1e9:g} GB of decoded media")
         parts: list[Part] = []
-        for index, part in enumerate(message.content):
+        for part in message.content:
             if part.type != "text":
-                # A file at a time, so that a cancelled request decodes no more of them.
-                place = f"messages[{number}].content[{index}]"
-                media = await site.decoder.in_turn(_decode, part, place)
-                parts.append(media)
-                if (held_bytes := held_bytes + decoded_bytes(media)) > MAX_DECODED_BYTES:
-                    raise past_limit(f"{MAX_DECODED_BYTES / 1e9:g} GB of decoded media")
+                parts.append(media.pop(0))
             elif parts and isinstance(parts[-1], str):
                 parts[-1] += f"\n{part.text}"
             else:
@@ -97,7 +100,18 @@ def _blaming(param: str) -> Iterator[None]:
         raise Refusal(400, str(error), param=param) from error
 
 
-def _decode(read: Read, part: ContentPart, place: str) -> Media:
+def _decode(read: Read, files: Mapping[str, ContentPart]) -> list[Media]:
+    """`files` has one message's parts, by their places in the request."""
+    with tempfile.TemporaryDirectory(prefix="omni-") as folder:
+        names = [_write(part, place, Path(folder, place)) for place, part in files.items()]
+        try:
+            return read.all([Path(folder, place) for place in files], names)
+        except FileError as error:
+            raise Refusal(400, str(error), "invalid_media", list(files)[error.index]) from error
+
+
+def _write(part: ContentPart, place: str, path: Path) -> str:
+    """Returns what notices and errors should call the file."""
     name = place
     match getattr(part, part.type):
         case Address(url=source):
@@ -114,10 +128,5 @@ def _decode(read: Read, part: ContentPart, place: str) -> Media:
     except ValueError as error:
         message = f"{place}: this is not base64, and {NOT_DATA}"
         raise Refusal(400, message, "invalid_base64", place) from error
-    with tempfile.TemporaryDirectory(prefix="omni-") as folder:
-        path = Path(folder, "part")
-        path.write_bytes(content)
-        try:
-            return read(path, name)
-        except InputError as error:
-            raise Refusal(400, str(error), "invalid_media", place) from error
+    path.write_bytes(content)
+    return name
