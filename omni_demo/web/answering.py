@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from contextlib import aclosing
 from dataclasses import replace
 
-from omni_demo.conversation import Done, Event, Heard, Notice, Settings, Speech, Text, Working
+from omni_demo.conversation import Answer, Done, Event, Settings, Speech, Text, Working
 from omni_demo.engines.admission import choose_voice
 from omni_demo.engines.stopwatch import Stopwatch
 from omni_demo.errors import InputError
-from omni_demo.media import write_wav
 from omni_demo.web.chat import Exchange, conversation_of
 from omni_demo.web.failures import explain
 from omni_demo.web.inside import Unfinished, render_inside
@@ -23,8 +22,7 @@ async def answer(
     exchange: Exchange, history: Sequence[Exchange], site: Site, screen: Screen
 ) -> None:
     """Fill `exchange` in. Cancelling keeps what has come so far; a failure is put in its error."""
-    speech: list[Speech] = []
-    done = None
+    so_far = Answer(heard=exchange.heard, notices=exchange.notices)
     try:
         files = exchange.question.attachments  # a preset's, or live talk's, are new to the disk
         await site.disk.make_room(sum(file.folder.size_bytes() for file in files))
@@ -35,13 +33,14 @@ async def answer(
         try:
             async with aclosing(engine.answer(asked, settings)) as events:
                 async for event in events:
-                    done = _show(stopwatch.saw(event), exchange, speech, screen)
+                    so_far.add(stopwatch.saw(event))
+                    exchange.reply = so_far.text
+                    _show(event, exchange, screen)
         finally:
-            if speech:
-                chunks = [chunk.samples for chunk in speech]
-                write_wav(exchange.speech_path, chunks, speech[0].sample_rate)
-            if done or exchange.reply:
-                outcome = done or Unfinished(asked, stopwatch.timings())
+            if so_far.speech:
+                so_far.save_speech(exchange.speech_path)
+            if so_far.done or so_far.text:
+                outcome = so_far.done or Unfinished(asked, stopwatch.timings())
                 exchange.inside = await asyncio.to_thread(
                     render_inside, exchange, outcome, engine.abilities.context_tokens
                 )
@@ -49,7 +48,7 @@ async def answer(
         exchange.error = explain(error)
     finally:
         exchange.running = False
-        exchange.interrupted = done is None
+        exchange.interrupted = so_far.done is None
         site.disk.count(exchange.folder.size_bytes())
         screen.reply(exchange)
 
@@ -66,24 +65,15 @@ def _with_known_voice(exchange: Exchange, voices: tuple[str, ...]) -> Settings:
     return settings
 
 
-def _show(event: Event, exchange: Exchange, speech: list[Speech], screen: Screen) -> Done | None:
+def _show(event: Event, exchange: Exchange, screen: Screen) -> None:
     match event:
         case Speech():
-            speech.append(event)
             screen.speech(exchange, event)
-            return None
-        case Text(text):
-            exchange.reply += text
+            return
+        case Text():
             exchange.working = None
-        case Heard():
-            exchange.heard.append(event)
-        case Notice(text):
-            exchange.notices.append(text)
         case Working():
             exchange.working = event
-        case Done():
-            if event.finish == "length":
-                exchange.notices.append(CUT_SHORT)
-            return event
+        case Done(finish="length"):
+            exchange.notices.append(CUT_SHORT)
     screen.reply_soon(exchange)
-    return None

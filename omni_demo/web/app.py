@@ -13,7 +13,7 @@ from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4, generate_late
 from omni_demo.web.covers import cover_routes
 from omni_demo.web.files import file_routes
 from omni_demo.web.guard import Access, Guard
-from omni_demo.web.openai.routes import api_routes
+from omni_demo.web.openai.routes import openai_routes
 from omni_demo.web.page import mount_page
 from omni_demo.web.session import attend
 from omni_demo.web.site import Site
@@ -47,7 +47,7 @@ def create_app(site: Site, access: Access) -> FastAPI:
     async def socket(socket: WebSocket) -> None:
         await attend(socket, site)
 
-    app.include_router(api_routes(site))
+    app.include_router(openai_routes(site))
     app.include_router(upload_routes(site))
     app.include_router(cover_routes(site))
     app.include_router(file_routes(site))

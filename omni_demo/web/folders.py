@@ -3,9 +3,48 @@
 import os
 import secrets
 import shutil
+import tempfile
 import weakref
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from omni_demo.errors import EngineError
+
+LOCK = "server.lock"  # held while its server lives. The system frees it however that ends
+IN_USE = "server.locked"  # written once the lock is held, so that a server that is starting is safe
+LEAST_FREE_BYTES = 1_000_000
+
+
+@contextmanager
+def server_folder() -> Iterator[Path]:
+    """A temporary folder for one server's life. Those that killed servers left are removed."""
+    # tempfile would pass over a full TMPDIR unasked, for another disk or the working directory.
+    parent = Path(os.environ.get("TMPDIR") or "/tmp")
+    with ExitStack() as cleanup:
+        try:
+            parent = parent.absolute() if parent.is_dir() else Path(tempfile.gettempdir())
+            _remove_abandoned(parent)
+            folder = Path(tempfile.mkdtemp(prefix="omni-", dir=parent))
+            cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
+            cleanup.enter_context(FileLock(folder / LOCK))
+            (folder / IN_USE).write_bytes(bytes(LEAST_FREE_BYTES))  # which shows that there is room
+        except OSError as error:
+            raise EngineError(
+                f"Cannot write temporary files in {parent}: {error.strerror}. "
+                "Free some space there, or set TMPDIR to another folder."
+            ) from error
+        yield folder
+
+
+def _remove_abandoned(parent: Path) -> None:
+    for mark in list(parent.glob(f"omni-*/{IN_USE}")):
+        with suppress(Timeout, PermissionError):  # a live server's, or another user's
+            with FileLock(mark.with_name(LOCK), blocking=False):
+                pass
+            shutil.rmtree(mark.parent, ignore_errors=True)
 
 
 class Folder:

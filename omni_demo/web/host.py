@@ -5,6 +5,7 @@ import logging
 import re
 import threading
 from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Literal
 
@@ -35,6 +36,8 @@ class EngineHost:
         self._loader = threading.Thread(target=self._load, args=(load,), daemon=True)
         self._engine: Engine | None = None
         self._status = Status("loading", "Starting")
+        self._shutting_down = False
+        self._deadlines: set[asyncio.Timeout] = set()
         self.load_failure = ""  # for the owner alone: it may name this machine's paths
         self.metrics = Metrics()
 
@@ -76,6 +79,25 @@ class EngineHost:
         if status.state == "loading":
             raise EngineError(f"The model is still loading ({status.text}). Try again shortly.")
         raise EngineError(status.text)
+
+    @asynccontextmanager
+    async def until_shutdown(self) -> AsyncIterator[None]:
+        """Around a request's work, which a shutdown then ends with an error for its client."""
+        try:
+            async with asyncio.timeout(0 if self._shutting_down else None) as deadline:
+                self._deadlines.add(deadline)
+                yield
+        except TimeoutError as error:
+            if not deadline.expired():
+                raise
+            raise EngineError("The server is shutting down.") from error
+        finally:
+            self._deadlines.discard(deadline)
+
+    def begin_shutdown(self) -> None:
+        self._shutting_down = True
+        while self._deadlines:
+            self._deadlines.pop().reschedule(0)
 
     async def run_until_failure(self) -> None:
         self._loader.start()

@@ -6,7 +6,6 @@ import os
 import signal
 import socket
 import sys
-import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -18,6 +17,7 @@ from omni_demo.engines.protocol import Engine, Progress
 from omni_demo.errors import InputError
 from omni_demo.presets import load_galleries
 from omni_demo.profiles import Profile
+from omni_demo.web.folders import server_folder
 from omni_demo.web.guard import Access
 from omni_demo.web.host import EngineHost
 from omni_demo.web.site import Site
@@ -36,9 +36,9 @@ def serve(
 ) -> int:
     """Serve the page until a signal (status 0) or the engine's failure (status 1)."""
     engines = EngineHost(load)
-    with _listen(host, port) as listener, tempfile.TemporaryDirectory(prefix="omni-") as folder:
+    with listen(host, port) as listener, server_folder() as folder:
         galleries, problems = load_galleries(gallery_folders)
-        site = Site(profile, engines, galleries, Path(folder))
+        site = Site(profile, engines, galleries, folder)
         for problem in problems:  # for the owner alone, as they hold this machine's paths
             print(problem, file=sys.stderr)
         server = create_server(site, access)
@@ -79,7 +79,18 @@ def create_server(site: Site, access: Access) -> uvicorn.Server:
         timeout_graceful_shutdown=2,
     )
     logging.getLogger("uvicorn.error").addFilter(_is_a_fault)
-    return uvicorn.Server(config)
+    return _Server(config, site.engines)
+
+
+class _Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, engines: EngineHost) -> None:
+        super().__init__(config)
+        self._engines = engines
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        """Answers end first, in good order. uvicorn would cancel them amid their clean-up."""
+        self._engines.begin_shutdown()
+        await super().shutdown(sockets)
 
 
 def _is_a_fault(record: logging.LogRecord) -> bool:
@@ -87,15 +98,18 @@ def _is_a_fault(record: logging.LogRecord) -> bool:
     return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError))
 
 
-def _listen(host: str, port: int) -> socket.socket:
+def listen(host: str, port: int) -> socket.socket:
     try:
-        return socket.create_server(
+        listener = socket.create_server(
             (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
         )
     except (OSError, OverflowError) as error:
         raise InputError(
             f"Cannot listen on {host}:{port}: {error}. Choose another --host or --port."
         ) from error
+    # asyncio sets this only on sockets that it made. Without it, a small write can wait 40 ms.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 async def _run(server: uvicorn.Server, listener: socket.socket, engines: EngineHost) -> None:

@@ -17,10 +17,10 @@ from omni_demo.web.decoding import Read
 from omni_demo.web.disk import Disk
 from omni_demo.web.failures import explain
 from omni_demo.web.folders import Folder
-from omni_demo.web.incoming import body_of, while_connected
 from omni_demo.web.saved import read_chat
 from omni_demo.web.session import Session
 from omni_demo.web.site import Site
+from omni_demo.web.transport import body_of, while_connected
 
 LARGEST_FILES_PER_CHAT = 3  # a chat's share of the disk, in files of the largest size
 MAX_NAME_CHARACTERS = 255

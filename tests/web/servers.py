@@ -18,7 +18,7 @@ import httpx
 from omni_demo.presets import BUILT_IN_GALLERIES, load_galleries
 from omni_demo.web.guard import Access
 from omni_demo.web.host import EngineHost
-from omni_demo.web.server import create_server
+from omni_demo.web.server import create_server, listen
 from omni_demo.web.site import Site
 from tests.web.scripted import PROFILE, ScriptedEngine
 
@@ -54,7 +54,7 @@ def in_thread(*, profile=PROFILE, galleries=(BUILT_IN_GALLERIES,), load=None, **
         await server.serve([listener])
         loading.cancel()
 
-    with socket.create_server(("127.0.0.1", 0)) as listener, tempfile.TemporaryDirectory() as files:
+    with listen("127.0.0.1", 0) as listener, tempfile.TemporaryDirectory() as files:
         site = Site(profile, engines, load_galleries(galleries)[0], Path(files))
         server = create_server(site, Access(**access))
         url = f"http://127.0.0.1:{listener.getsockname()[1]}/"

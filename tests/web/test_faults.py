@@ -6,16 +6,19 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from pathlib import Path
+from subprocess import PIPE
 
 import httpx
 import pytest
 from playwright.sync_api import expect
 from websockets.exceptions import ConnectionClosed
 
-from omni_demo.conversation import Text
+from omni_demo.conversation import Answer, Text
 from omni_demo.errors import InputError
 from omni_demo.media import Limits
-from omni_demo.web import answering, chat, site
+from omni_demo.web import chat, site
+from omni_demo.web.folders import server_folder
 from omni_demo.web.guard import Access
 from omni_demo.web.host import NOT_LOADED, EngineHost
 from omni_demo.web.server import serve
@@ -23,7 +26,7 @@ from tests.web.browser import PHOTO, visiting
 from tests.web.line import connected
 from tests.web.relay import relayed
 from tests.web.scripted import PROFILE, brief, endless
-from tests.web.servers import eventually, in_thread, scripted_process
+from tests.web.servers import ROOT, eventually, in_thread, scripted_process
 
 
 @contextmanager
@@ -58,7 +61,7 @@ def test_a_full_disk_says_what_to_do_and_keeps_the_text(server, monkeypatch):
     def full(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(answering, "write_wav", full)
+    monkeypatch.setattr(Answer, "save_speech", full)
     with connected(server) as line:
         line.ask("Hello")
         (exchange,) = line.chat.exchanges
@@ -242,6 +245,33 @@ def test_the_steps_of_loading_show_visitors_no_path(step, shown):
     engines = EngineHost(load=None)
     engines._report(step, None)
     assert engines.status.text == shown
+
+
+def test_the_next_start_removes_a_killed_servers_files_and_no_live_ones(tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    (mine := tmp_path / "omni-demo" / "files").mkdir(parents=True)
+    code = "from omni_demo.web.folders import *\nwith server_folder() as f: print(f); input()"
+    command, pipes = [sys.executable, "-uc", code], {"stdin": PIPE, "stdout": PIPE, "text": True}
+    with subprocess.Popen(command, **pipes) as other:
+        theirs = Path(other.stdout.readline().strip())
+        with server_folder():
+            assert theirs.is_dir()
+        other.kill()
+    assert theirs.is_dir()
+    with server_folder() as folder:
+        assert set(tmp_path.iterdir()) == {folder, mine.parent}
+    assert list(tmp_path.iterdir()) == [mine.parent]
+
+
+def test_a_temp_disk_with_no_room_at_the_start_gives_one_line(tmp_path):
+    command = 'ulimit -f 0; exec "$0" app.py --model=cpu --port=0'
+    env = {**os.environ, "TMPDIR": str(tmp_path)}
+    run = subprocess.run(
+        ["sh", "-c", command, sys.executable], cwd=ROOT, env=env, capture_output=True, text=True
+    )
+    (line,) = run.stderr.splitlines()
+    assert (run.returncode, list(tmp_path.iterdir())) == (1, [])
+    assert f"temporary files in {tmp_path}" in line and "set TMPDIR" in line
 
 
 def test_a_port_in_use_is_named():

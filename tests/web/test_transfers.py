@@ -6,7 +6,7 @@ import time
 import pytest
 from playwright.sync_api import expect
 
-from omni_demo.web import downloads, incoming
+from omni_demo.web import downloads, transport
 from tests.web.browser import PHOTO, VIDEO, visiting
 from tests.web.line import connected
 from tests.web.relay import relayed
@@ -17,7 +17,7 @@ from tests.web.test_link import SOONER_THAN_A_PING_SECONDS
 
 @pytest.mark.parametrize("route", ["attachments", "conversation"])
 def test_an_upload_that_stops_coming_is_given_up_and_the_chat_goes_on(server, monkeypatch, route):
-    monkeypatch.setattr(incoming, "STALL_SECONDS", 1)
+    monkeypatch.setattr(transport, "STALL_SECONDS", 1)
     with connected(server) as line, line.unread_upload(bytes(99), route, missing_bytes=1) as dead:
         assert dead.recv(12) == b"HTTP/1.1 400"
         assert not any(line.chat.folder.path.iterdir())
@@ -27,7 +27,7 @@ def test_an_upload_that_stops_coming_is_given_up_and_the_chat_goes_on(server, mo
 
 @pytest.mark.parametrize("route", ["upload", "queue/join"])
 def test_a_gradio_request_that_stops_coming_is_given_up(server, monkeypatch, route):
-    monkeypatch.setattr(incoming, "STALL_SECONDS", 0.5)
+    monkeypatch.setattr(transport, "STALL_SECONDS", 0.5)
     form = {"Content-Type": "multipart/form-data; boundary=b"}
     with unread_post(server, f"gradio_api/{route}", b"--b\r\n", form, missing_bytes=1) as dead:
         assert dead.recv(12) == b"HTTP/1.1 400"

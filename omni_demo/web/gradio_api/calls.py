@@ -16,7 +16,7 @@ from omni_demo.yaml_files import describe
 
 MAX_CALLS = 200  # the engine's own queue is the tighter bound, once it has loaded
 UNREAD_SECONDS = 30  # for a client to open its stream
-HEARTBEAT_SECONDS = 10  # or a proxy would close a quiet stream
+HEARTBEAT = json.dumps({"msg": "heartbeat"})
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Calls:
             call.task.cancel()
 
     async def stream(self, session: str) -> AsyncIterator[str]:
-        """Server-sent events. The calls of a client that stops listening are cancelled."""
+        """Each event's data. The calls of a client that stops listening are cancelled."""
         self._readers[session] = ended = asyncio.Event()
         try:
             while tasks := self._tasks_of(session):
@@ -54,15 +54,12 @@ class Calls:
                     yield _completed(event_id, self._calls.pop(event_id).task)
                     continue
                 ended.clear()
-                try:
-                    await asyncio.wait_for(ended.wait(), HEARTBEAT_SECONDS)
-                except TimeoutError:
-                    yield _event(msg="heartbeat")
+                await ended.wait()
         finally:
             self._readers.pop(session, None)
             for event_id in self._tasks_of(session):
                 self._drop_if_unread(event_id)
-        yield _event(msg="close_stream")
+        yield json.dumps({"msg": "close_stream"})
 
     def _wake(self, session: str) -> None:
         if ended := self._readers.get(session):
@@ -88,9 +85,5 @@ async def _outcome(work: Callable[[], Awaitable[object]]) -> dict[str, Any]:
 
 def _completed(event_id: str, task: asyncio.Task[dict[str, Any]]) -> str:
     output = {"error": "The call was cancelled."} if task.cancelled() else task.result()
-    success = "data" in output
-    return _event(msg="process_completed", event_id=event_id, output=output, success=success)
-
-
-def _event(**fields: object) -> str:
-    return f"data: {json.dumps(fields)}\n\n"
+    result = {"event_id": event_id, "output": output, "success": "data" in output}
+    return json.dumps({"msg": "process_completed", **result})

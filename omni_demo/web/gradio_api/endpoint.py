@@ -1,15 +1,14 @@
 """`/ask`: one question in, one whole answer out."""
 
 import asyncio
-from contextlib import aclosing
 
 from cachetools import LRUCache
 from gradio import FileData
 
-from omni_demo.conversation import Conversation, Done, Notice, Settings, Speech, Text, Turn
+from omni_demo.conversation import Answer, Conversation, Settings, Turn
 from omni_demo.engines.admission import check_size
 from omni_demo.errors import InputError
-from omni_demo.media import Media, write_wav
+from omni_demo.media import Media
 from omni_demo.web.attachments import ORIGINAL
 from omni_demo.web.decoding import Read
 from omni_demo.web.folders import Folder
@@ -56,24 +55,15 @@ class Endpoint:
         max_tokens: int | None = None,
     ) -> tuple[str, FileData | None, list[str]]:
         """Answer a question about any files. Returns the text, its speech as a WAV, and notices."""
-        turn = Turn.question(question, await self._read(question, files or []))
         settings = Settings(voice=voice, speak=speak, max_tokens=max_tokens)
-        engine = await self._site.engines.engine()
-
-        text, speech = "", []
-        notices = turn.notices
-        async with aclosing(engine.answer(Conversation((turn,)), settings)) as events:
-            async for event in events:
-                match event:
-                    case Text():
-                        text += event.text
-                    case Speech():
-                        speech.append(event)
-                    case Notice():
-                        notices.append(event.text)
-                    case Done(finish="length"):
-                        notices.append("The answer reached its length limit: raise max_tokens.")
-        return text, await self._keep(speech) if speech else None, notices
+        async with self._site.engines.until_shutdown():
+            turn = Turn.question(question, await self._read(question, files or []))
+            engine = await self._site.engines.engine()
+            answer = await Answer.of(engine.answer(Conversation((turn,)), settings))
+        notices = turn.notices + answer.notices
+        if answer.done and answer.done.finish == "length":
+            notices.append("The answer reached its length limit: raise max_tokens.")
+        return answer.text, await self._keep(answer) if answer.speech else None, notices
 
     async def _read(self, question: str, files: list[FileData]) -> list[Media]:
         """The uploads are deleted, whatever comes of it."""
@@ -89,8 +79,8 @@ class Endpoint:
             for folder in filter(None, folders):
                 folder.delete()
 
-    async def _keep(self, speech: list[Speech]) -> FileData:
+    async def _keep(self, answer: Answer) -> FileData:
         folder = self._site.files.child()
-        write_wav(folder.path / SPEECH, [chunk.samples for chunk in speech], speech[0].sample_rate)
+        answer.save_speech(folder.path / SPEECH)
         await self._site.disk.make_room(folder.size_bytes())
         return FileData(path=f"{self.answers.put(folder)}/{SPEECH}")

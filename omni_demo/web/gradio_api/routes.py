@@ -6,17 +6,17 @@ from functools import partial
 from typing import Annotated, Any
 
 from fastapi import APIRouter, HTTPException, Request
-from fastapi.responses import FileResponse, StreamingResponse
+from fastapi.responses import FileResponse, Response
 from pydantic import BaseModel, Field, ValidationError, validate_call
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
 from starlette.background import BackgroundTask
 
 from omni_demo.errors import InputError
-from omni_demo.web.gradio_api.calls import Calls
+from omni_demo.web.gradio_api.calls import HEARTBEAT, Calls
 from omni_demo.web.gradio_api.endpoint import SPEECH, Endpoint
-from omni_demo.web.incoming import body_of
 from omni_demo.web.site import Site
+from omni_demo.web.transport import body_of, event_stream
 from omni_demo.web.uploads import received, refusing_plainly
 from omni_demo.yaml_files import describe
 
@@ -63,9 +63,8 @@ def gradio_api_routes(site: Site, endpoint: Endpoint) -> APIRouter:
         return {"event_id": calls.start(message.session_hash, call)}
 
     @router.get("/queue/data")
-    async def results(session_hash: str) -> StreamingResponse:
-        headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
-        return StreamingResponse(calls.stream(session_hash), 200, headers, "text/event-stream")
+    async def results(session_hash: str) -> Response:
+        return event_stream(calls.stream(session_hash), HEARTBEAT)
 
     @router.post("/cancel", status_code=204)
     @router.post("/reset", status_code=204)  # alone names a call that was cancelled as it uploaded

@@ -1,1 +1,1 @@
-"""OpenAI's API, over the same engine as the page. Start at completions.py."""
+"""OpenAI's API, over the same engine as the page. Start at routes.py."""

@@ -6,7 +6,7 @@ from starlette.responses import JSONResponse
 
 from omni_demo.errors import BusyError, EngineError, InputError, OmniError, TooLongError
 from omni_demo.web.failures import explain
-from omni_demo.web.incoming import StalledError, TooLargeError
+from omni_demo.web.transport import StalledError, TooLargeError
 
 
 class Refusal(OmniError):

@@ -13,6 +13,7 @@ from omni_demo.yaml_files import cause
 AudioFormat = Literal["wav", "pcm16", "mp3", "flac", "opus", "aac"]
 
 MAX_MESSAGES = 2 * MAX_EXCHANGES
+MAX_PARTS = 10 * MAX_MESSAGES  # in all messages together: the event loop goes through them
 
 # Keys that we do not act on, with the values that ask for nothing. Null never asks for anything.
 NEUTRAL: dict[str, tuple[object, ...]] = {
@@ -163,6 +164,8 @@ def parse(body: bytes) -> tuple[ChatRequest, list[str]]:
             raise past_limit(f"{MAX_MESSAGES:,} messages") from error
         why = problem["msg"] if problem["type"].endswith("_type") else cause(problem)
         raise Refusal(400, f"{param or 'The body'}: {why}.", param=param) from error
+    if sum(len(message.content) for message in request.messages) > MAX_PARTS:
+        raise past_limit(f"{MAX_PARTS:,} parts")
 
     unused = list(request.unused())
     for path in unused:

@@ -8,7 +8,7 @@ import pytest
 
 from omni_demo.conversation import Notice, Text, Working
 from omni_demo.media import Clip, Picture, Sound
-from omni_demo.web.openai.reply import Stopper
+from omni_demo.web.openai.completion import Stopper
 from tests.media.make import UPRIGHT, Recording, corners, loud_spans
 from tests.web.openai.calling import ask, b64, gathered, png, recording, url_part, user
 from tests.web.scripted import endless

@@ -1,10 +1,13 @@
 """Refusals, limits, failures, and clients that leave."""
 
+import asyncio
 import codecs
 import json
 import select
 import socket
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import openai
@@ -13,8 +16,8 @@ from openai.types import ErrorObject
 
 from omni_demo.conversation import Notice, Text
 from omni_demo.errors import BusyError, EngineError, InputError, TooLongError
-from omni_demo.web import incoming
-from omni_demo.web.openai import completions, messages, transport
+from omni_demo.web import transport
+from omni_demo.web.openai import messages, routes
 from tests.web.openai.calling import (
     SPOKEN,
     STREAMED,
@@ -117,7 +120,7 @@ def test_no_url_is_fetched_and_no_path_is_opened(client, engine, tmp_path):
 
 
 def test_a_large_body_is_refused_whether_or_not_it_gives_its_length(server, monkeypatch):
-    monkeypatch.setattr(transport, "MAX_BODY_BYTES", 10_000)
+    monkeypatch.setattr(routes, "MAX_BODY_BYTES", 10_000)
     body = json.dumps({"messages": [user(b64(bytes(10_000)))]}).encode()
     for content in (body, iter([body[:8000], body[8000:]])):
         status, error = refusal(post(server, content))
@@ -130,6 +133,7 @@ def test_a_conversation_is_bounded_in_values_in_text_and_in_decoded_media(server
     for body in (
         {"messages": [user("Hi")], "metadata": [0] * 2_000_001},
         {"messages": [user("x" * 100_000)] * 21},
+        {"messages": [user(*"Hi" * 5001)]},
         {"messages": [user(PICTURE)] * 3},
     ):
         assert refusal(post(server, json.dumps(body)))[0] == 413
@@ -160,8 +164,8 @@ def test_tools_that_must_not_be_called_are_taken_with_a_notice(client, key, offe
 
 
 def test_uploads_that_stall_are_bounded_in_number_and_in_time(monkeypatch):
-    monkeypatch.setattr(completions, "ARRIVING_AT_ONCE", 1)
-    monkeypatch.setattr(incoming, "STALL_SECONDS", 5)
+    monkeypatch.setattr(routes, "ARRIVING_AT_ONCE", 1)
+    monkeypatch.setattr(transport, "STALL_SECONDS", 5)
     with in_thread() as server, client_of(server) as client:
         eventually(lambda: server.site.engines.status.state == "ready")
         with unread_request(server, missing_bytes=1) as stalled:
@@ -211,13 +215,31 @@ def test_a_loading_engine_and_a_dead_one_answer_503():
             ask(client)
 
 
-def test_a_server_that_is_stopped_says_so_in_its_streams():
-    with in_thread() as server:
-        eventually(lambda: server.site.engines.status.state == "ready")
-        server.engine.script = endless
-        chunks = ask(client_of(server), stream=True)
-    with pytest.raises(openai.APIError, match="shutting down"):
-        list(chunks)
+def test_a_server_that_is_stopped_says_so_to_every_client(monkeypatch, caplog):
+    async def slow_to_stop(conversation, settings):
+        server.engine.running += 1
+        try:
+            yield Text("So far")
+            await asyncio.sleep(3600)
+        finally:
+            await asyncio.sleep(0.3)
+
+    with ThreadPoolExecutor() as threads, in_thread() as server:
+        monkeypatch.setattr(server.engine, "answer", slow_to_stop)
+        client = client_of(server)
+        calls = [
+            threads.submit(ask, client),
+            threads.submit(lambda: list(ask(client, stream=True))),
+        ]
+        gradio = httpx.Client(base_url=f"{server.url}gradio_api", timeout=60)
+        gradio.post("queue/join", json={"session_hash": "a", "data": ["Hello?"]})
+        results = gradio.send(gradio.build_request("GET", "queue/data?session_hash=a"), stream=True)
+        eventually(lambda: server.engine.running == 3)
+    for call in calls:
+        with pytest.raises(openai.APIError, match="The server is shutting down"):
+            call.result()
+    assert b"The server is shutting down" in results.read()
+    assert "Error" not in caplog.text
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -236,10 +258,24 @@ def test_a_reader_that_stalls_does_not_hold_the_engine(server, engine):
 
 
 def test_a_reader_that_stays_stalled_is_dropped(server, engine, monkeypatch):
-    monkeypatch.setattr(transport, "STALL_SECONDS", 0.5)
+    monkeypatch.setattr(transport, "UNREAD_SECONDS", 0.5)
     engine.script = lambda: [*[tone(10)] * 40, 3600.0]
     with unread_request(server, stream=True, **STREAMED):
         eventually(lambda: engine.asked and engine.running == 0)
+
+
+@pytest.mark.slow
+def test_a_reader_of_two_kilobytes_a_second_gets_its_whole_answer(server, engine, monkeypatch):
+    haste = 400
+    monkeypatch.setattr(transport, "UNREAD_SECONDS", transport.UNREAD_SECONDS / haste)
+    engine.script = lambda: [tone(1)] * 110  # more than the sockets hold
+    body = {"messages": [user("Hi")], "stream": True, **STREAMED}
+    with httpx.stream("POST", f"{server.url}v1/chat/completions", json=body, timeout=60) as stream:
+        for text in stream.iter_lines():
+            time.sleep(len(text) / 2000 / haste)
+            if text == "data: [DONE]":
+                break
+    assert text == "data: [DONE]"
 
 
 def test_the_official_client_gets_in_with_the_key_alone():

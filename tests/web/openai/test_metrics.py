@@ -6,11 +6,11 @@ import httpx
 import openai
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
-from websockets.sync.client import connect
 
 from omni_demo.conversation import Text
 from omni_demo.engines.admission import AdmissionQueue
 from omni_demo.errors import BusyError, InputError
+from tests.web.line import connected
 from tests.web.openai.calling import SPOKEN, ask, client_of, unread_request
 from tests.web.scripted import endless, tone
 from tests.web.servers import eventually, in_thread
@@ -57,9 +57,8 @@ def test_the_page_and_the_api_share_one_queue(server, engine, client, monkeypatc
 
     monkeypatch.setattr(engine, "answer", in_turn)
     engine.script = endless
-    with connect(f"ws{server.url[4:]}socket", max_queue=None) as page:
-        page.send("")
-        page.send('{"type": "ask", "text": "Go on."}')
+    with connected(server) as page:
+        page.send("ask", text="Go on.")
         eventually(lambda: queue() == (1, 0, 0))
         with unread_request(server), unread_request(server, stream=True):
             eventually(lambda: queue() == (1, 2, 0))

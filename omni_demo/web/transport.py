@@ -1,15 +1,20 @@
-"""A request on its way in: its body is bounded in bytes and in patience, and its client may go."""
+"""One HTTP exchange: a bounded body in, an event stream out, and a client that may go."""
 
 import asyncio
-from collections.abc import AsyncIterator, Coroutine
-from typing import Any, TypeVar
+from collections.abc import AsyncIterator, Awaitable
+from typing import TypeVar
 
+from sse_starlette import EventSourceResponse, ServerSentEvent
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import Receive
 
 from omni_demo.errors import InputError
 
 STALL_SECONDS = 60  # a link can die with no sign, and uvicorn would wait for it for ever
+# The system buffers megabytes of a stream, and takes more only once a good part has been read. So a
+# send waits this long for a steady reader of 2 kB a second. The engine never waits with it.
+UNREAD_SECONDS = 1800
+HEARTBEAT_SECONDS = 10  # or a proxy would close a quiet stream
 
 Result = TypeVar("Result")
 
@@ -40,9 +45,21 @@ async def body_of(request: Request, name: str, limit_bytes: int) -> AsyncIterato
         yield chunk
 
 
-async def while_connected(receive: Receive, work: Coroutine[Any, Any, Result]) -> Result:
+def event_stream(events: AsyncIterator[str], heartbeat: str | None = None) -> EventSourceResponse:
+    return EventSourceResponse(
+        events,
+        sep="\n",
+        send_timeout=UNREAD_SECONDS,
+        ping=HEARTBEAT_SECONDS if heartbeat else 0,
+        ping_message_factory=lambda: ServerSentEvent(heartbeat, sep="\n"),
+        # At shutdown a stream ends with its own error. Ended for it, it would pass for complete.
+        shutdown_grace_period=UNREAD_SECONDS,
+    )
+
+
+async def while_connected(receive: Receive, work: Awaitable[Result]) -> Result:
     """Run `work`, and cancel it if the client leaves. The body must have been received."""
-    job, leaving = asyncio.create_task(work), asyncio.ensure_future(receive())
+    job, leaving = asyncio.ensure_future(work), asyncio.ensure_future(receive())
     try:
         await asyncio.wait([job, leaving], return_when=asyncio.FIRST_COMPLETED)
     finally:
