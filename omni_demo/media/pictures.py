@@ -37,6 +37,9 @@ from omni_demo.media.truncation import heif_is_cut_short
 pillow_heif.register_heif_opener()
 # Limits.picture_pixels decides what is too large.
 warnings.simplefilter("ignore", Image.DecompressionBombWarning)
+# glibc returns a freed block to the system for certain only above 32 MB. With Pillow's 16 MB,
+# each thread would keep the memory of the largest picture that it had decoded.
+Image.core.set_block_size(64 * 2**20)
 
 ANIMATED_FORMATS = ("GIF", "PNG", "WEBP", "AVIF")
 PAGED_FORMATS = ("TIFF", "HEIF")

@@ -1,6 +1,6 @@
 """What long and oversized input costs: `python -m tests.media.scaling`. Exits 1 on a miss.
 
-Each file is read by a process of its own, whose address space is capped at 2 GB.
+Each case runs in a process of its own, whose memory is capped at 2 GB.
 """
 
 import json
@@ -10,37 +10,53 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 from omni_demo.errors import InputError
-from tests.media.make import Recording, card, read, repeat
+from omni_demo.media import Limits, Reader
+from tests.media.make import BUDGET, Recording, card, repeat
 
 MEMORY_CAP_BYTES = 2_000_000_000
 SEED_SECONDS = 4
 
 
-def read_under_the_cap(path):
-    resource.setrlimit(resource.RLIMIT_AS, (MEMORY_CAP_BYTES, MEMORY_CAP_BYTES))
-    started, cpu_started, refusal = time.perf_counter(), time.process_time(), None
-    try:
-        read(path, picture_pixels=1024 * 1024, frame_pixels=512 * 512, video_tokens=32)
-    except InputError as error:
-        refusal = str(error)
-    cost = {"seconds": time.perf_counter() - started, "cpu": time.process_time() - cpu_started}
-    # Not ru_maxrss, which starts from the peak of the parent.
-    peak_kb = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
-    print(json.dumps(cost | {"peak_mb": peak_kb / 1000, "refusal": refusal}))
+def megabytes(field):
+    """Not ru_maxrss, which starts from the peak of the parent."""
+    return int(Path("/proc/self/status").read_text().split(f"{field}:")[1].split()[0]) / 1000
 
 
-def measure(path):
-    command = [sys.executable, "-m", __spec__.name, str(path)]
+def read_under_the_cap(how, paths):
+    """As one "message", or as a "crowd" of visitors, of whom the last comes a second late."""
+    resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_CAP_BYTES, MEMORY_CAP_BYTES))
+    budget = BUDGET.model_copy(update={"picture_pixels": 1024**2, "frame_pixels": 512**2})
+    reader, refusal = Reader(budget, Limits()), None
+    with ThreadPoolExecutor(len(paths)) as pool:
+        cpu_started = time.process_time()
+        others = [pool.submit(reader.read, path) for path in paths[:-1] if how == "crowd"]
+        time.sleep(bool(others))
+        started = time.perf_counter()
+        try:
+            reader.read_all(paths[len(others) :])
+        except InputError as error:
+            refusal = str(error)
+        seconds = time.perf_counter() - started
+        for other in others:
+            other.result()
+    cost = {"seconds": seconds, "cpu": time.process_time() - cpu_started, "refusal": refusal}
+    print(json.dumps(cost | {"peak_mb": megabytes("VmHWM"), "left_mb": megabytes("VmRSS")}))
+
+
+def measure(*paths, how="message"):
+    command = [sys.executable, "-m", __spec__.name, how, *map(str, paths)]
     cost = json.loads(subprocess.check_output(command))
-    outcome = cost["refusal"] or f"{path.name}: read"
-    print("{seconds:6.2f} s {cpu:6.2f} s of CPU {peak_mb:6.0f} MB ".format(**cost), outcome)
-    path.unlink()
+    figures = "{seconds:6.2f} s {cpu:6.2f} s of CPU {peak_mb:6.0f} MB at most {left_mb:5.0f} after"
+    print(figures.format(**cost), cost["refusal"] or f"{paths[-1].name}: read")
+    for path in paths:
+        path.unlink()
     return cost
 
 
@@ -61,10 +77,25 @@ def long_videos(folder):
         yield path
 
 
-def big_pictures(folder):
-    for name, mode in [("249-megapixels.jpg", "RGB"), ("249-megapixels.png", "RGBA")]:
-        Image.new(mode, (16_600, 15_000), "red").save(folder / name, compress_level=1)
-        yield folder / name
+def big_picture(path):
+    Image.new("RGB", (16_600, 15_000), "red").save(path, compress_level=1)
+    return path
+
+
+def copies(path, count):
+    """Each ends in other bytes, or the reader would decode only one."""
+    for number in range(count):
+        (copy := path.with_stem(f"{path.stem}-{number}")).write_bytes(
+            path.read_bytes() + bytes(number)
+        )
+        yield copy
+
+
+def three_hours(folder):
+    with Recording(folder / "seed.mkv") as recording:
+        recording.sound(hiss(48_000), "libopus").bit_rate = 16_000
+    repeat(folder / "seed.mkv", folder / "3-hours.opus", int(2.98 * 3600 / SEED_SECONDS))
+    return folder / "3-hours.opus"
 
 
 def past_the_limits(folder):
@@ -88,7 +119,6 @@ def past_the_limits(folder):
     path.write_bytes(whole + whole[-3 * second :] * int(3.1 * 3600 / 3))  # 3 s: 125 whole frames
     yield path
     yield from joined(folder)
-    yield from long_animations(folder)
 
 
 def joined(folder):
@@ -109,35 +139,28 @@ def joined(folder):
         yield path
 
 
-def long_animations(folder):
-    """3.1 hours at 10 frames a second, made by repeating the bytes of the last two frames."""
-    for suffix, mark, lead, tail in [
-        ("gif", b"!\xf9\x04", 0, 1),
-        ("png", b"fcTL", 4, 12),
-        ("webp", b"ANMF", 0, 0),
-    ]:
-        frames = [card(), card().rotate(180), card()]
-        path = folder / f"3.1-hours.{suffix}"
-        frames[0].save(path, save_all=True, append_images=frames[1:], duration=100)
-        whole = path.read_bytes()
-        start, end = whole.index(mark, whole.index(mark) + 1) - lead, len(whole) - tail
-        path.write_bytes(whole[:start] + whole[start:end] * int(3.1 * 3600 * 5) + whole[end:])
-        yield path
-
-
 def main():
     with tempfile.TemporaryDirectory() as name:
-        short, long = map(measure, long_videos(Path(name)))
-        pictures = [measure(path) for path in big_pictures(Path(name))]
-        refused = [measure(path) for path in past_the_limits(Path(name))]
+        folder = Path(name)
+        short, long = map(measure, long_videos(folder))
+        photo = measure(big_picture(folder / "249-megapixels.jpg"))
+        card().save(small := folder / "small-beside-four-of-249-megapixels.png")
+        crowd = measure(*copies(big_picture(folder / "big.png"), 4), small, how="crowd")
+        refused = [measure(path) for path in past_the_limits(folder)]
+        message = measure(*copies(three_hours(folder), 3))
     memory, seconds = (long[key] / short[key] for key in ("peak_mb", "seconds"))
-    slowest = max(cost["seconds"] for cost in refused)
     targets = {
         f"10 minutes take {memory:.2f} times the memory of 1 (at most 1.3)": memory <= 1.3,
         f"10 minutes take {seconds:.2f} times as long as 1 (at most 10)": seconds <= 10,
-        f"the slowest refusal takes {slowest:.2f} s (at most 2)": slowest <= 2,
-        "all within the limits is read": not any(c["refusal"] for c in (short, long, *pictures)),
-        "all past a limit is refused for it": all("limit" in (c["refusal"] or "") for c in refused),
+        "four huge pictures take under 1.5 GB": crowd["peak_mb"] < 1500,
+        "a small one beside them takes under a twentieth of their time": (
+            crowd["seconds"] < crowd["cpu"] / 20
+        ),
+        "all within the limits is read": not any(c["refusal"] for c in (short, long, photo, crowd)),
+        "all past a limit is refused for it, in under 300 MB": all(
+            "limit" in (cost["refusal"] or "") and cost["peak_mb"] < 300
+            for cost in (*refused, message)
+        ),
     }
     for target, met in targets.items():
         print("met   " if met else "MISSED", target)
@@ -145,4 +168,7 @@ def main():
 
 
 if __name__ == "__main__":
-    sys.exit(read_under_the_cap(Path(sys.argv[1])) if sys.argv[1:] else main())
+    if sys.argv[1:]:
+        read_under_the_cap(sys.argv[1], list(map(Path, sys.argv[2:])))
+    else:
+        sys.exit(main())

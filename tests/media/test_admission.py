@@ -1,13 +1,16 @@
 """Decoding is admitted by what the headers say that it will take."""
 
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from PIL import Image
 
 from omni_demo.media import FileError, Limits, Reader, decoded_bytes, pictures, recordings
 from omni_demo.media.cancelling import CancellableSemaphore
 from tests.media.make import BUDGET, Recording, beep, card, read
+from tests.media.scaling import copies, measure
 
 HOURS = 3600
 
@@ -105,3 +108,11 @@ def test_huge_pictures_take_turns_and_hold_up_no_small_one(reader, tmp_path, mon
         assert len(started) == 1
         go_on.set()
     assert all(each.result() for each in reads) and len(started) == 4
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_the_memory_of_large_pictures_is_given_back(tmp_path):
+    Image.new("RGB", (8000, 5000)).save(tmp_path / "a.png", compress_level=1)  # 160 MB each
+    cost = measure(*copies(tmp_path / "a.png", 4), how="crowd")
+    assert cost["left_mb"] < cost["peak_mb"] - 150

@@ -9,8 +9,8 @@ from typing import Any
 import cachetools
 import ray
 
-from omni_demo.media import Media
-from omni_demo.media.reader import CACHE_BYTES, decoded_bytes
+from omni_demo.media import Media, decoded_bytes
+from omni_demo.media.reader import CACHE_BYTES
 
 MediaStore = Callable[[Media], ray.ObjectRef]
 
