@@ -30,6 +30,10 @@ _PACKAGE = Path(__file__).resolve().parent
 _IN_A_WHEEL = _PACKAGE / "bundled" / "presets"
 BUILT_IN_GALLERIES = _IN_A_WHEEL if _IN_A_WHEEL.is_dir() else _PACKAGE.parent / "presets"
 ASSETS = BUILT_IN_GALLERIES.parent / "assets"
+# Any other gallery in that folder is somebody's own, which `deploy` and `check` keep private.
+SHIPPED_GALLERIES = [
+    BUILT_IN_GALLERIES / f"{name}.yaml" for name in ("1-pictures", "2-sound", "3-video", "4-mixed")
+]
 
 
 def _beside_the_gallery(typed: Path, info: ValidationInfo) -> Path:
@@ -145,6 +149,8 @@ def load_galleries(folders: Sequence[Path]) -> tuple[list[Gallery], list[str]]:
 
 
 def _gallery_files(folder: Path) -> list[Path]:
+    if folder in SHIPPED_GALLERIES:
+        return [folder]
     try:
         paths = [
             path
