@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from omni_demo.errors import InputError
 from omni_demo.spaces.contents import contents
 from omni_demo.spaces.hub import HARDWARE, check_target, publish
 from omni_demo.terminal import as_text, say
@@ -14,32 +15,41 @@ def deploy(
     space: Annotated[str, typer.Argument(metavar="USER/SPACE")],
     hardware: Annotated[
         str | None,
-        typer.Option(metavar="H", help=f"All but the first are paid: {', '.join(HARDWARE)}."),
+        typer.Option(
+            metavar="H", help=f"All but the first are billed by the hour: {', '.join(HARDWARE)}."
+        ),
     ] = None,
     # Not read from OMNI_PRESETS: nobody's files are published without being named here.
     presets: Annotated[
         list[Path] | None, typer.Option(metavar="DIR", help="Upload your own galleries too.")
     ] = None,
-    private: Annotated[bool, typer.Option("--private", help="Make the Space private.")] = False,
+    public: Annotated[
+        bool,
+        typer.Option(
+            "--public", help="Make a new Space public, with OMNI_AUTH and OMNI_API_KEY as secrets."
+        ),
+    ] = False,
+    private: Annotated[
+        bool, typer.Option("--private", help="Make an existing Space private, as a new one is.")
+    ] = False,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="List the files, and send nothing.")
     ] = False,
 ) -> None:
     """Create or update a Hugging Face Space."""
+    if public and private:
+        raise InputError("Give --public or --private, not both.")
     check_target(space, hardware)
     files = contents(presets or [])
-    megabytes = sum(map(_size_bytes, files.values())) / 1e6
+    megabytes = sum(map(len, files.values())) / 1e6
     if hardware and hardware.startswith("t4"):
         say("A T4 has no bfloat16, so the Space will run only the small models on it.")
     say(
         f"{'Would upload' if dry_run else 'Uploading'} {len(files)} files ({megabytes:.1f} MB) to "
-        f"the {'private ' if private else ''}Space {space}{f', on {hardware}' if hardware else ''}."
+        f"the Space {space}{f', on {hardware}' if hardware else ''}. Of the galleries, only "
+        "Omni Demo's own and those in --presets go, and their media lose their tags."
     )
     if dry_run:
         print(as_text("\n".join(sorted(files))))
     else:
-        print(publish(space, files, hardware, private, say))
-
-
-def _size_bytes(source: Path | bytes) -> int:
-    return len(source) if isinstance(source, bytes) else source.stat().st_size
+        print(publish(space, files, say, hardware=hardware, public=public, private=private))

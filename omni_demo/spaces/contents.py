@@ -1,39 +1,35 @@
 """The files of a Space. Only what is named here, or by a gallery, leaves the machine."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import yaml
 
 from omni_demo.errors import InputError
-from omni_demo.presets import ASSETS, BUILT_IN_GALLERIES, Gallery, load_galleries
+from omni_demo.presets import ASSETS, SHIPPED_GALLERIES, Gallery, load_galleries
+from omni_demo.spaces.location import without_location
 
-Contents = dict[str, Path | bytes]  # by each file's path in the Space
+Contents = dict[str, bytes]  # by each file's path in the Space
 
-PROJECT = BUILT_IN_GALLERIES.parent  # the checkout, or the wheel's copy of these parts of it
+PROJECT = ASSETS.parent  # the checkout, or the wheel's copy of these parts of it
 PACKAGE = Path(__file__).resolve().parents[1]
 TOP_FILES = ("Dockerfile", "LICENSE", "README.md", "app.py", "pyproject.toml", "requirements.txt")
-FOLDERS = ("assets/", "docs/", "omni_demo/", "presets/")
+PACKAGE_FILES = (
+    *("**/*.py", "profiles/*.yaml"),
+    *(f"web/**/*.{suffix}" for suffix in ("html", "css", "js", "svg")),
+)
 
 
 def contents(gallery_folders: Sequence[Path]) -> Contents:
-    galleries, problems = load_galleries([BUILT_IN_GALLERIES, *gallery_folders])
+    galleries, problems = load_galleries([*SHIPPED_GALLERIES, *gallery_folders])
     if problems:
         raise InputError(" ".join(problems))
-    return {
-        **{name: PROJECT / name for name in TOP_FILES},
-        **dict(_files_in(PROJECT / "docs", {".md", ".jpg"})),
-        **dict(_files_in(PACKAGE, {".py", ".yaml", ".html", ".css", ".js", ".svg"})),
-        **_rewritten(galleries),
-    }
-
-
-def _files_in(folder: Path, suffixes: set[str]) -> Iterator[tuple[str, Path]]:
-    for path in sorted(folder.rglob("*")):
-        place = path.relative_to(folder.parent)
-        skipped = any(part.startswith(".") or part == "bundled" for part in place.parts)
-        if path.suffix in suffixes and not skipped:
-            yield place.as_posix(), path
+    files = {name: (PROJECT / name).read_bytes() for name in TOP_FILES}
+    for path in (path for pattern in PACKAGE_FILES for path in PACKAGE.glob(pattern)):
+        place = path.relative_to(PACKAGE.parent)
+        if not any(part.startswith(".") or part == "bundled" for part in place.parts):
+            files[place.as_posix()] = path.read_bytes()
+    return files | _rewritten(galleries)
 
 
 def _rewritten(galleries: Sequence[Gallery]) -> Contents:
@@ -61,4 +57,4 @@ def _rewritten(galleries: Sequence[Gallery]) -> Contents:
         document = {"format": 1, "title": gallery.title, "presets": presets}
         text = yaml.dump(document, Dumper=Dumper, allow_unicode=True, sort_keys=False)
         written[f"presets/{number:03}.yaml"] = text.encode()
-    return written | {place: path for path, place in places.items()}
+    return written | {place: without_location(path) for path, place in places.items()}

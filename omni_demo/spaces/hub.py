@@ -1,7 +1,12 @@
 """Create or update a Space, with huggingface_hub."""
 
+import json
+import os
+import re
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from huggingface_hub import (
     CommitOperationAdd,
@@ -14,12 +19,24 @@ from huggingface_hub.errors import HfHubHTTPError, HFValidationError
 from huggingface_hub.utils import validate_repo_id
 
 from omni_demo.errors import InputError, OmniError
-from omni_demo.spaces.contents import FOLDERS, Contents
+from omni_demo.spaces.contents import Contents
 
 HARDWARE = [kind.value for kind in SpaceHardware if not kind.value.startswith("zero")]
+SECRETS = ("OMNI_AUTH", "OMNI_API_KEY")
+SLEEP_MINUTES = 30  # unless told, paid hardware runs, and is billed, for good
+LIST = "deployed-files.json"  # what the last deploy uploaded, and so what the next may delete
+# With no list, only what nobody else would have put there: modules, and generated galleries.
+_OURS_BY_NAME = re.compile(r"omni_demo/.*\.py|presets/\d{3}\.yaml|assets/own/\d+/[^/]+")
 _IN_A_NEW_SPACE = {".gitattributes", "README.md"}
 _LOG_IN = "Run `hf auth login`, or set HF_TOKEN, with a token that may write to the Space."
-_PAY = "A Docker Space needs a subscription on cpu-basic, or billing on other --hardware."
+_ADVICE_BY_STATUS = {
+    401: _LOG_IN,
+    402: "A Docker Space needs a paid plan, and paid hardware needs a payment method too.",
+    403: _LOG_IN,
+    429: "The hub has had too many requests from you. Wait a few minutes, and deploy again.",
+}
+
+Say = Callable[[str], None]
 
 
 def check_target(space: str, hardware: str | None) -> None:
@@ -36,42 +53,94 @@ def check_target(space: str, hardware: str | None) -> None:
 
 
 def publish(
-    space: str, files: Contents, hardware: str | None, private: bool, say: Callable[[str], None]
+    space: str, files: Contents, say: Say, *, hardware: str | None, public: bool, private: bool
 ) -> str:
     """Make the Space hold `files`, in one commit. Returns its address."""
     if not (token := get_token()):
         raise InputError(f"There is no Hugging Face token. {_LOG_IN}")
     hub = HfApi(token=token)
     with _trying_to(f"create {space}"):
-        url = hub.create_repo(
+        url = hub.create_repo(  # a Space that exists keeps its own settings
             space,
             repo_type="space",
             space_sdk="docker",
-            # Now, as an account with no subscription may create a Space only on paid hardware.
+            private=not public,
             space_hardware=SpaceHardware(hardware) if hardware else None,
-            private=private or None,
+            space_sleep_time=60 * SLEEP_MINUTES if _is_paid(hardware) else None,
             exist_ok=True,
         )
         present = set(hub.list_repo_files(space, repo_type="space"))
     if present - _IN_A_NEW_SPACE and "omni_demo/__init__.py" not in present:
         raise InputError(f"{space} holds another app, which this would overwrite. Use a new name.")
-    if private:
-        with _trying_to(f"make {space} private"):  # a Space that existed has kept its setting
-            hub.update_repo_settings(space, repo_type="space", private=True)
 
-    outdated = sorted(place for place in present - files.keys() if place.startswith(FOLDERS))
+    # Before the upload, so that the app never runs without them.
+    with _trying_to(f"set who may use {space}"):
+        if private:
+            hub.update_repo_settings(space, repo_type="space", private=True)
+        _guard(hub, space, public, say)
+
+    with _trying_to(f"read {LIST} in {space}"):
+        outdated = sorted(_deployed_earlier(hub, space, present) - files.keys())
     for place in outdated:
         say(f"Removing {place}")
     operations: list[CommitOperationAdd | CommitOperationDelete] = [
-        *(CommitOperationAdd(place, source) for place, source in files.items()),
+        *(CommitOperationAdd(place, content) for place, content in files.items()),
+        CommitOperationAdd(LIST, json.dumps(sorted(files), indent=0).encode()),
         *map(CommitOperationDelete, outdated),
     ]
     with _trying_to(f"upload to {space}"):
         hub.create_commit(space, operations, repo_type="space", commit_message="Deploy Omni Demo")
-    if hardware:  # a Space that existed has kept its own
-        with _trying_to(f"move {space} to {hardware}, though its files are uploaded"):
-            hub.request_space_hardware(space, SpaceHardware(hardware))
+    if hardware or LIST not in present:  # else it stays as its owner has set it since
+        with _trying_to(f"set the hardware of {space}, though its files are uploaded"):
+            _set_hardware(hub, space, hardware, say)
     return str(url)
+
+
+def _guard(hub: HfApi, space: str, asked_public: bool, say: Say) -> None:
+    """Give a Space that strangers can reach, or are meant to, this shell's sign-in and key."""
+    info = hub.space_info(space)
+    visibility = info.visibility or ("private" if info.private else "public")
+    say(f"{space} is {visibility}.")
+    if visibility == "private":
+        if not asked_public:
+            return
+        say("--public is for a new Space. Open this one, with its history, in its settings.")
+    stored = set(hub.get_space_secrets(space))
+    for name in SECRETS:
+        if (value := os.environ.get(name)) and (asked_public or name not in stored):
+            hub.add_space_secret(space, name, value)
+            stored.add(name)
+            say(f"It has your {name} as a secret.")
+    if stored.isdisjoint(SECRETS):
+        say("It asks for no sign-in or key. To change that, set OMNI_AUTH and deploy again.")
+
+
+def _deployed_earlier(hub: HfApi, space: str, present: set[str]) -> set[str]:
+    if LIST not in present:
+        return set(filter(_OURS_BY_NAME.fullmatch, present))
+    with tempfile.TemporaryDirectory() as cache:
+        listed = hub.hf_hub_download(space, LIST, repo_type="space", cache_dir=cache)
+        return present.intersection(json.loads(Path(listed).read_bytes()))
+
+
+def _set_hardware(hub: HfApi, space: str, hardware: str | None, say: Say) -> None:
+    runtime = hub.get_space_runtime(space)
+    was_paid = _is_paid(runtime.requested_hardware or runtime.hardware)
+    chosen_s = runtime.sleep_time or 0  # on the basic CPU, it is the hub's 48 hours
+    sleep_s = chosen_s if was_paid and chosen_s > 0 else 60 * SLEEP_MINUTES
+    is_paid = _is_paid(hardware) if hardware else was_paid
+    if hardware:
+        hub.request_space_hardware(
+            space, SpaceHardware(hardware), sleep_time=sleep_s if is_paid else None
+        )
+    elif is_paid:
+        hub.set_space_sleep_time(space, sleep_s)
+    if is_paid:
+        say(f"It is billed while it runs, and sleeps after {sleep_s // 60} idle minutes.")
+
+
+def _is_paid(hardware: str | None) -> bool:
+    return hardware not in (None, "cpu-basic")
 
 
 @contextmanager
@@ -85,7 +154,7 @@ def _trying_to(action: str) -> Iterator[None]:
 def _cause(error: BaseException) -> str:
     if isinstance(error, HfHubHTTPError):
         words = error.server_message or error.response.reason_phrase
-        advice = {401: _LOG_IN, 402: _PAY, 403: _LOG_IN}.get(error.response.status_code, "")
+        advice = _ADVICE_BY_STATUS.get(error.response.status_code, "")
         return f"{words.rstrip('.')}. {advice}"
     if error.__cause__:
         return _cause(error.__cause__)

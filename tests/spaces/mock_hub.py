@@ -1,6 +1,7 @@
 """As much of the Hugging Face hub as huggingface_hub needs to deploy a Space, on loopback."""
 
 import base64
+import hashlib
 import json
 import threading
 from contextlib import contextmanager
@@ -16,7 +17,9 @@ class Hub(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.files = None
-        self.settings = {}
+        self.settings = {"visibility": "public"}
+        self.secrets = {}
+        self.secrets_at_commit = None
         self.large_files = {}
         self.refusals = {}
         self.requests = []
@@ -32,9 +35,18 @@ class Hub(ThreadingHTTPServer):
                 return 200, created
             case ["api", "validate-yaml"]:
                 return 200, {}
-            case ["api", "spaces", _, _, "settings" | "hardware"]:
-                self.settings |= json.loads(body)
-                return 200, {"stage": "BUILDING"}
+            case ["api", "spaces", _, space]:
+                return 200, {"id": space, "private": self.settings["visibility"] == "private"}
+            case ["api", "spaces", _, _, "settings" | "hardware" | "sleeptime" | "runtime"]:
+                names = {"flavor": "hardware", "seconds": "sleepTimeSeconds"}
+                self.settings |= {names.get(k, k): v for k, v in json.loads(body or "{}").items()}
+                return 200, self.runtime()
+            case ["api", "spaces", _, _, "secrets"]:
+                if body:
+                    self.secrets[json.loads(body)["key"]] = json.loads(body)["value"]
+                return 200, {key: {} for key in self.secrets}
+            case ["spaces", _, _, "resolve", _, place]:
+                return 200, self.files[place]
             case ["api", "spaces", _, _, "tree", "main"]:
                 return 200, [{"type": "file", "path": p, "size": 0, "oid": ""} for p in self.files]
             case ["api", "spaces", _, _, "preupload", "main"]:
@@ -45,10 +57,16 @@ class Hub(ThreadingHTTPServer):
                 self.large_files[oid] = body
                 return 200, {}
             case ["api", "spaces", _, space, "commit", "main"]:
+                self.secrets_at_commit = dict(self.secrets)
                 for line in body.splitlines():
                     self.apply(**json.loads(line))
                 return 200, {"commitUrl": f"{self.url}/spaces/a/{space}/commit/1", "commitOid": "1"}
         return 404, {}
+
+    def runtime(self):
+        hardware = self.settings.get("hardware", "cpu-basic")
+        sleep_s = 48 * 3600 if hardware == "cpu-basic" else self.settings.get("sleepTimeSeconds")
+        return {"stage": "BUILDING", "hardware": {"requested": hardware}, "gcTimeout": sleep_s}
 
     def upload_action(self, file):
         return file | {"actions": {"upload": {"href": f"{self.url}/large/{file['oid']}"}}}
@@ -78,11 +96,16 @@ class Handler(BaseHTTPRequestHandler):
             status, answer = 401, {"error": "Invalid credentials in Authorization header"}
         else:
             status, answer = hub.answer(path, body)
+        content = answer if isinstance(answer, bytes) else json.dumps(answer).encode()
         self.send_response(status)
+        self.send_header("Content-Length", len(content))
+        self.send_header("ETag", hashlib.sha1(content).hexdigest())
+        self.send_header("X-Repo-Commit", "a" * 40)
         self.end_headers()
-        self.wfile.write(json.dumps(answer).encode())
+        if self.command != "HEAD":
+            self.wfile.write(content)
 
-    do_GET = do_POST = do_PUT = respond
+    do_HEAD = do_GET = do_POST = do_PUT = respond
 
     def log_message(self, *arguments):
         pass

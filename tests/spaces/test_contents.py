@@ -1,41 +1,65 @@
+import shutil
+import subprocess
+import sys
 import tomllib
 from pathlib import Path
 
+import pytest
 from huggingface_hub import SpaceCard
 
-from omni_demo.spaces import contents as module
+from omni_demo.presets import BUILT_IN_GALLERIES, SHIPPED_GALLERIES
 from omni_demo.spaces.contents import contents
 
 ROOT = Path(__file__).parents[2]
 
 
-def test_the_space_holds_the_whole_package():
+@pytest.fixture(scope="module")
+def space():
+    return contents([])
+
+
+def test_the_space_holds_the_whole_package(space):
     files = {
         path.relative_to(ROOT).as_posix()
         for path in (ROOT / "omni_demo").rglob("[!.]*.*")
         if path.suffix != ".pyc"
     }
-    assert files <= contents([]).keys()
+    assert files <= space.keys()
 
 
-def test_stray_files_in_the_package_stay_behind(tmp_path, monkeypatch):
-    for name in ["app.py", ".env", "key.pem", "app.py~", ".venv/site.py", "__pycache__/app.pyc"]:
-        (tmp_path / "package" / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / "package" / name).touch()
-    monkeypatch.setattr(module, "PACKAGE", tmp_path / "package")
-    assert [place for place in contents([]) if place.startswith("package")] == ["package/app.py"]
+def test_every_gallery_of_the_project_is_named_as_shipped():
+    assert sorted(BUILT_IN_GALLERIES.glob("[0-9]-*.yaml")) == list(SHIPPED_GALLERIES)
 
 
-def test_the_space_the_image_and_the_wheel_hold_the_same_parts_of_the_project():
+def test_stray_files_in_a_checkout_stay_behind(space, tmp_path):
+    for part in {place.partition("/")[0] for place in space}:
+        (shutil.copytree if (ROOT / part).is_dir() else shutil.copy)(ROOT / part, tmp_path / part)
+    in_package = [".env", "key.pem", "keys.yaml", "chat.py~", ".venv/site.py", "notes.html"]
+    strays = ["docs/notes.md", "assets/me.jpg", "presets/mine.yaml"]
+    for name in [*strays, *(f"omni_demo/{name}" for name in in_package)]:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(
+            "{format: 1, title: A, presets: {name: a, title: A, prompt: A}}"
+        )
+    script = "from omni_demo.spaces.contents import *; print(PROJECT, *contents([]), sep='\\n')"
+    listed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
+    assert set(listed.splitlines()) == {str(tmp_path.resolve()), *space}
+
+
+def test_the_space_the_image_and_the_wheel_hold_the_same_parts_of_the_project(space):
     build = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["hatch"]["build"]
     ignored = (ROOT / ".dockerignore").read_text().splitlines()
-    in_space = {place.partition("/")[0] for place in contents([])}
+    in_space = {place.partition("/")[0] for place in space}
     assert in_space == {line[1:] for line in ignored if line.startswith("!")}
     assert in_space == {"omni_demo", *build["targets"]["wheel"]["force-include"]}
 
 
-def test_the_readme_describes_a_docker_space_on_the_images_port():
-    card = SpaceCard.load(contents([])["README.md"]).data
+def test_the_readme_describes_a_docker_space_on_the_images_port(space):
+    card = SpaceCard(space["README.md"].decode()).data
     assert card.sdk == "docker"
     assert f"EXPOSE {card.app_port}\n" in (ROOT / "Dockerfile").read_text()
     assert len(card["short_description"]) <= 60  # the hub refuses more
+
+
+def test_the_image_keeps_no_symbolic_links_on_a_spaces_storage():
+    assert "export HOME=/data HF_HUB_DISABLE_SYMLINKS=1;" in (ROOT / "Dockerfile").read_text()

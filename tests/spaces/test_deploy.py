@@ -1,17 +1,25 @@
 """`omni-demo deploy`, through the real huggingface_hub, against a mock of the hub."""
 
-import os
 import shutil
-import subprocess
-import sys
+import socket
+from functools import cache, partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+from huggingface_hub import constants
 
 from omni_demo.presets import BUILT_IN_GALLERIES, load_galleries
+from omni_demo.spaces import contents, location
 from tests.spaces.mock_hub import TOKEN, running_hub
+from tests.test_cli import run as run_command
+
+pytestmark = pytest.mark.filterwarnings("ignore:Use 'content=")  # the hub client's own
 
 ROOT = Path(__file__).parents[2]
+OURS = {"omni_demo/__init__.py": b"old"}
+SECRETS = {"OMNI_AUTH": "ada:hunter2", "OMNI_API_KEY": "0123abcd"}
+without_location = cache(location.without_location)
 GALLERY = """\
 format: 1
 title: Ours → theirs
@@ -31,17 +39,30 @@ def hub():
         yield hub
 
 
+def only_to(hub, look_up, host, port, *rest):
+    assert (host, port) == hub.server_address
+    return look_up(host, port, *rest)
+
+
 @pytest.fixture
-def deploy(hub, tmp_path):
-    def run(*arguments, token=TOKEN):
-        environment = {k: v for k, v in os.environ.items() if not k.startswith(("HF_", "HUGGING"))}
-        environment |= {"HF_ENDPOINT": hub.url, "HF_HOME": str(tmp_path / "hf"), "HF_TOKEN": token}
-        return subprocess.run(
-            [Path(sys.executable).with_name("omni-demo"), "deploy", *arguments],
-            env=environment | {"HF_HUB_DISABLE_XET": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1"},
-            capture_output=True,
-            text=True,
-        )
+def deploy(hub, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(contents, "without_location", without_location)
+    template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, hub.url)
+    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+    monkeypatch.setattr(constants, "ENDPOINT", hub.url)
+    monkeypatch.setattr(socket, "getaddrinfo", partial(only_to, hub, socket.getaddrinfo))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_XET", True)
+    monkeypatch.setattr(constants, "HF_TOKEN_PATH", str(tmp_path / "no-token"))
+    monkeypatch.delenv("HUGGING_FACE_HUB_TOKEN", raising=False)
+
+    def run(*arguments, token=TOKEN, secrets=SECRETS):
+        monkeypatch.setenv("HF_TOKEN", token)
+        for name in SECRETS:
+            monkeypatch.setenv(name, secrets.get(name, ""))
+        status, out, err = run_command(capsys, "deploy", *arguments)
+        assert not [secret for secret in SECRETS.values() if secret in out + err]
+        return SimpleNamespace(returncode=status, stdout=out, stderr=err)
 
     return run
 
@@ -57,13 +78,13 @@ def own(tmp_path):
     return tmp_path / "own"
 
 
-def as_shown(*folders):
+def as_shown(content_of, *folders):
     """Galleries, with each file as its name and content, wherever it lies."""
 
     def shown(value):
         match value:
             case Path():
-                return value.name, value.read_bytes()
+                return value.name, content_of(value)
             case dict():
                 return {key: shown(each) for key, each in value.items()}
             case tuple():
@@ -75,31 +96,99 @@ def as_shown(*folders):
     return [(each.title, [shown(p.model_dump()) for p in each.presets]) for each in galleries]
 
 
-def test_a_new_space_gets_the_app_and_every_gallery_with_its_media(hub, deploy, own, tmp_path):
-    run = deploy("ada/omni", "--hardware", "l40sx1", "--private", "--presets", own)
+def test_a_new_space_is_private_and_gets_the_app_and_every_gallery_with_its_media(
+    hub, deploy, own, tmp_path
+):
+    run = deploy("ada/omni", "--hardware", "l40sx1", "--presets", own)
     assert (run.returncode, run.stdout) == (0, f"{hub.url}/spaces/ada/omni\n"), run.stderr
-    wanted = {"sdk": "docker", "type": "space", "visibility": "private", "flavor": "l40sx1"}
-    assert hub.settings["hardware"] == "l40sx1"  # at its creation, which then needs no subscription
+    wanted = {"sdk": "docker", "type": "space", "visibility": "private", "hardware": "l40sx1"}
     assert wanted.items() <= hub.settings.items()
+    assert hub.secrets == {}  # the hub's own sign-in takes the header that our key would need
     for place, content in hub.files.items():
         (tmp_path / "space" / place).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / "space" / place).write_bytes(content)
-    assert as_shown(tmp_path / "space/presets") == as_shown(BUILT_IN_GALLERIES, own)
+    assert as_shown(Path.read_bytes, tmp_path / "space/presets") == as_shown(
+        without_location, BUILT_IN_GALLERIES, own
+    )
     assert len([place for place in hub.files if place.startswith("assets/own/")]) == 2
     assert not [place for place, content in hub.files.items() if bytes(tmp_path) in content]
     assert hub.files["Dockerfile"] == (ROOT / "Dockerfile").read_bytes()
 
 
-def test_a_redeploy_removes_what_is_outdated_and_says_so(hub, deploy):
-    kept = {"omni_demo/__init__.py": b"old", "my-profile.yaml": b"theirs"}
-    hub.files = kept | {"omni_demo/gone.py": b"old"}
-    run = deploy("ada/omni", "--private")
+@pytest.mark.parametrize(
+    ("before", "stored", "flags", "after", "secrets"),
+    [
+        (None, {}, ["--public"], "public", SECRETS),
+        (None, {}, ["--private"], "private", {}),
+        ("private", {}, [], "private", {}),
+        ("private", {}, ["--public"], "private", SECRETS),
+        ("public", {}, ["--private"], "private", {}),
+        ("public", {"OMNI_AUTH": "a:b"}, [], "public", SECRETS | {"OMNI_AUTH": "a:b"}),
+        ("public", {"OMNI_AUTH": "a:b"}, ["--public"], "public", SECRETS),
+    ],
+)
+def test_only_a_new_space_is_made_public_and_never_before_it_has_its_secrets(
+    hub, deploy, before, stored, flags, after, secrets
+):
+    if before:
+        hub.files, hub.settings, hub.secrets = dict(OURS), {"visibility": before}, dict(stored)
+    run = deploy("ada/omni", *flags)
     assert run.returncode == 0, run.stderr
-    assert "Removing omni_demo/gone.py" in run.stderr
-    assert "omni_demo/gone.py" not in hub.files
+    assert (hub.settings["visibility"], hub.secrets_at_commit) == (after, secrets)
+    assert f"ada/omni is {after}." in run.stderr
+    assert ("OMNI_API_KEY as a secret" in run.stderr) == bool(secrets)
+
+
+def test_nothing_is_uploaded_if_the_secrets_are_refused(hub, deploy):
+    hub.refusals = {"secrets": (403, "No")}
+    assert deploy("ada/omni", "--public").returncode == 1
+    assert "app.py" not in hub.files
+
+
+def test_a_public_space_with_no_secrets_is_said_to_be_open(deploy):
+    assert "no sign-in or key" in deploy("ada/omni", "--public", secrets={}).stderr
+
+
+@pytest.mark.parametrize(
+    ("before", "flags", "sleep_s"),
+    [
+        (None, ["--hardware", "l40sx1"], 1800),
+        (None, [], None),
+        ({"hardware": "cpu-basic"}, ["--hardware", "l40sx1"], 1800),
+        ({"hardware": "l40sx1"}, [], 1800),
+        ({"hardware": "l4x1", "sleepTimeSeconds": 300}, ["--hardware", "l40sx1"], 300),
+    ],
+)
+def test_paid_hardware_sleeps_when_idle(hub, deploy, before, flags, sleep_s):
+    if before:
+        hub.files, hub.settings = dict(OURS), hub.settings | before
+    run = deploy("ada/omni", *flags)
+    assert (run.returncode, hub.settings.get("sleepTimeSeconds")) == (0, sleep_s)
+    assert ("sleeps after" in run.stderr) == bool(sleep_s)
+
+
+def test_a_redeploy_removes_only_what_the_last_one_listed(hub, deploy, own):
+    deploy("ada/omni", "--presets", own)
+    theirs = ["omni_demo/profiles/mine.yaml", "omni_demo/mine.py", "presets/099.yaml"]
+    hub.files |= dict.fromkeys(theirs, b"theirs")
+    before = set(hub.files)
+    run = deploy("ada/omni")
+    assert run.returncode == 0, run.stderr
+    gallery, *photos = sorted(before - hub.files.keys(), reverse=True)
+    assert (gallery, [Path(each).name for each in photos]) == (
+        "presets/005.yaml",
+        ["a photo.jpg"] * 2,
+    )
+    assert "Removing presets/005.yaml" in run.stderr
+
+
+def test_with_no_list_only_modules_and_generated_galleries_are_removed(hub, deploy):
+    outdated = {"omni_demo/gone.py", "presets/009.yaml", "assets/own/7/photo.jpg"}
+    theirs = {"omni_demo/profiles/mine.yaml", "presets/mine.yaml", "assets/a.jpg", "docs/a.md"}
+    hub.files = OURS | dict.fromkeys(outdated | theirs, b"old")
+    assert deploy("ada/omni").returncode == 0
+    assert hub.files.keys() & (outdated | theirs) == theirs
     assert hub.files["omni_demo/__init__.py"] != b"old"
-    assert hub.files["my-profile.yaml"] == b"theirs"
-    assert hub.settings == {"visibility": "private"}  # and its hardware is left alone
 
 
 def test_a_space_that_holds_another_app_is_left_alone(hub, deploy):
@@ -107,7 +196,7 @@ def test_a_space_that_holds_another_app_is_left_alone(hub, deploy):
     run = deploy("ada/other", "--private")
     assert run.returncode == 2
     assert "holds another app" in run.stderr
-    assert (hub.files, hub.settings) == ({"app.py": b"theirs"}, {})
+    assert (hub.files, hub.settings) == ({"app.py": b"theirs"}, {"visibility": "public"})
 
 
 def test_a_dry_run_needs_no_token_and_sends_nothing(hub, deploy):
@@ -121,6 +210,7 @@ def test_a_dry_run_needs_no_token_and_sends_nothing(hub, deploy):
     ("arguments", "token", "words"),
     [
         (["ada/omni"], "", "There is no Hugging Face token. Run `hf auth login`"),
+        (["ada/omni", "--public", "--private"], TOKEN, "not both"),
         (["omni"], TOKEN, "USER/SPACE"),
         (["ada/my space"], TOKEN, "ada/my space"),
         (["ada/omni", "--hardware", "zero-a10g"], TOKEN, "ZeroGPU cannot host"),
@@ -146,7 +236,13 @@ def test_bad_input_is_refused_before_any_request(hub, deploy, arguments, token, 
         (
             TOKEN,
             {"hardware": (402, "Add a\npayment method")},
-            "Could not move ada/omni to l4x1, though its files are uploaded: Add a payment method.",
+            "Could not set the hardware of ada/omni, though its files are uploaded: "
+            "Add a payment method. A Docker Space needs a paid plan",
+        ),
+        (
+            TOKEN,
+            {"create": (429, "Slow down")},
+            "Could not create ada/omni: Slow down. The hub has had too many requests",
         ),
     ],
 )
@@ -155,4 +251,3 @@ def test_a_refusal_is_one_plain_line(hub, deploy, token, refusals, line):
     run = deploy("ada/omni", "--hardware", "l4x1", token=token)
     assert run.returncode == 1
     assert run.stderr.splitlines()[-1].startswith(line)
-    assert "Traceback" not in run.stderr
