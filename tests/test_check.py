@@ -9,7 +9,7 @@ import yaml
 from markdown_it import MarkdownIt
 
 from omni_demo.measure.check import steps
-from omni_demo.measure.check.findings import Finding
+from omni_demo.measure.check.report import Finding
 from tests.test_cli import run
 from tests.tiny.granite import write_granite
 

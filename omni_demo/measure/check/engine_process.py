@@ -21,7 +21,7 @@ from omni_demo.conversation import Conversation, Done, Event, Notice, Settings, 
 from omni_demo.engines.loading import load_engine
 from omni_demo.engines.protocol import Abilities, Engine, Progress
 from omni_demo.errors import EngineError
-from omni_demo.measure.check.findings import explained
+from omni_demo.measure.check.report import explained
 from omni_demo.media import Samples
 from omni_demo.profiles import Profile
 

@@ -17,7 +17,7 @@ from omni_demo.engines.omni.qwen2_5.checkpoint import FILES
 from omni_demo.engines.protocol import Progress
 from omni_demo.errors import EngineError
 from omni_demo.measure.check.engine_process import EngineProcess, Reply
-from omni_demo.measure.check.findings import Finding
+from omni_demo.measure.check.report import Finding
 from omni_demo.measure.granite_reference import GraniteReference
 from omni_demo.measure.omni_reference import OmniReference
 from omni_demo.media import Reader, Samples

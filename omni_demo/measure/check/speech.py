@@ -12,7 +12,7 @@ from omni_demo.engines.speech.speakable import speakable
 from omni_demo.engines.speech.transcriber import WhisperTranscriber
 from omni_demo.engines.speech.voices import Voice, fetch_voices
 from omni_demo.measure.check.engine_process import Reply
-from omni_demo.measure.check.findings import Finding
+from omni_demo.measure.check.report import Finding
 from omni_demo.measure.check.words import words
 from omni_demo.media import SAMPLE_RATE, Sound
 from omni_demo.profiles import OmniProfile, Profile

@@ -1,6 +1,6 @@
 import pytest
 
-from omni_demo.measure.check.privacy import public
+from omni_demo.measure.check.report import public
 
 
 @pytest.fixture(autouse=True)
