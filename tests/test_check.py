@@ -1,8 +1,6 @@
-"""`omni-demo check`: its output, and the real command on each kind of engine."""
+"""`omni-demo check`: its output, and the real command. measure/check/test_parity.py has Omni."""
 
 import json
-import subprocess
-import sys
 
 import pytest
 import yaml
@@ -11,7 +9,6 @@ from markdown_it import MarkdownIt
 from omni_demo.measure.check import steps
 from omni_demo.measure.check.report import Finding
 from tests.test_cli import run
-from tests.tiny.granite import write_granite
 
 GOOD = [Finding("device", "info", "a CPU"), Finding("preset cat", "pass", "Holds it.")]
 MARKUP = r"@all #1 ![x](y) <b>a</b> `b` ``` | \| [red]c[/] :smile: \x1b[2J"
@@ -83,31 +80,20 @@ def test_bad_input_exits_with_2_before_any_step(finding, tmp_path, arguments, me
     assert not list(tmp_path.glob("*.md"))
 
 
-def really(model, *arguments):
-    command = [sys.executable, "-c", "from omni_demo.cli import main; main()", "check", "--json"]
-    ended = subprocess.run(
-        [*command, "--model", model, *arguments], capture_output=True, text=True, check=False
-    )
-    assert ended.stdout, ended.stderr
-    rows = json.loads(ended.stdout)["rows"]
+def really(capsys, model, *arguments):
+    status, out, _ = run(capsys, "check", "--json", "--model", model, *arguments)
+    rows = json.loads(out)["rows"]
     print(*(" ".join(map(str, row.values())) for row in rows), sep="\n")
 
     def named(status):
         return [row["name"] for row in rows if row["status"] == status]
 
-    return ended.returncode, named
+    return status, named
 
 
-def brief(profile, folder, **changes):
-    """A tiny model never stops by itself, and its noise is no more right for being longer."""
-    content = yaml.safe_load(profile.read_bytes())
-    content |= {"model": str(profile.parent / content["model"]), "max_tokens": 8, **changes}
-    (folder / "brief.yaml").write_text(yaml.safe_dump(content))
-    return folder / "brief.yaml"
-
-
-def test_the_cpu_default_passes_and_skips_what_is_beyond_it():
-    status, named = really("cpu")
+@pytest.mark.slow
+def test_the_cpu_default_passes_and_skips_what_is_beyond_it(capsys):
+    status, named = really(capsys, "cpu")
     assert (status, named("fail")) == (0, [])
     assert len(named("pass")) == 19 and named("pass")[-1] == "round trip"
     beyond = ["translate", "name-the-sound", "order-lunch", "bedtime-story"]
@@ -115,23 +101,21 @@ def test_the_cpu_default_passes_and_skips_what_is_beyond_it():
     assert named("info")[-2:] == ["first sound", "real-time factor"]
 
 
-def test_on_the_tiny_omni_parity_passes_and_all_else_fails(tiny_folder, tmp_path):
-    status, named = really(brief(tiny_folder / "omni.yaml", tmp_path))
-    parts = ["thinker", "prompt rows", "reply rows", "media rows", "talker", "code2wav"]
-    assert (status, named("skip")) == (1, [])
-    assert named("pass") == [f"parity {part}" for part in parts]
-    assert {"preset sign", "round trip"} < set(named("fail"))
-    assert "thinker KV cache" in (tmp_path / "omni-demo-check.md").read_text()
+@pytest.mark.slow
+def test_on_the_tiny_granite_in_bfloat16_and_text_only_parity_alone_passes(tmp_path, capsys):
+    pytest.importorskip("vllm")
+    from tests.tiny.granite import write_granite
 
-
-def test_on_the_tiny_granite_in_bfloat16_and_text_only_parity_alone_passes(tmp_path):
     write_granite(tmp_path)
     (tmp_path / "mine").mkdir()
     (tmp_path / "mine/mine.yaml").write_text(
         "{format: 1, title: Mine, presets: {name: own, title: Own, prompt: Hi, expect: Hello}}"
     )
-    profile = brief(tmp_path / "granite.yaml", tmp_path, dtype="bfloat16", max_tokens=32)
-    status, named = really(profile, "--text-only", "--presets", "mine")
+    profile = tmp_path / "granite.yaml"
+    changes = {"dtype": "bfloat16", "max_tokens": 32}  # a tiny model never stops by itself
+    profile.write_text(yaml.safe_dump(yaml.safe_load(profile.read_bytes()) | changes))
+    status, named = really(capsys, profile, "--text-only", "--presets", "mine")
+    assert "Hello" not in (tmp_path / "omni-demo-check.md").read_text()
     assert (status, named("pass")) == (1, ["parity listen", "parity write"])
     assert {"preset transcribe", "preset own"} < set(named("fail"))
     assert {"preset sign", "round trip"} < set(named("skip"))

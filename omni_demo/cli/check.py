@@ -1,7 +1,6 @@
 """`omni-demo check`."""
 
 import json
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -13,6 +12,8 @@ from omni_demo.errors import InputError
 from omni_demo.measure.check.report import HEADER, cells, markdown, verdict
 from omni_demo.presets import BUILT_IN_GALLERIES, load_galleries
 from omni_demo.terminal import loading_bar, say, show_table
+
+JSON_KEYS = ("name", "status", "detail", "value")
 
 
 def check(
@@ -40,7 +41,8 @@ def check(
 
     passed = all(finding.status != "fail" for finding in findings)
     if as_json:
-        print(json.dumps({"passed": passed, "rows": [asdict(finding) for finding in findings]}))
+        rows = [{key: getattr(finding, key) for key in JSON_KEYS} for finding in findings]
+        print(json.dumps({"passed": passed, "rows": rows}))
     else:
         show_table(HEADER, list(map(cells, findings)))
         print(f"\n{verdict(findings)}")

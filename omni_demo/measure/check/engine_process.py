@@ -10,54 +10,23 @@ import os
 import sys
 from collections.abc import Callable
 from contextlib import closing, suppress
-from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from typing import Any
 
-import numpy as np
 import psutil
 
-from omni_demo.conversation import Conversation, Done, Event, Notice, Settings, Speech, Text, Trace
+from omni_demo.conversation import Answer, Conversation, Settings
 from omni_demo.engines.loading import load_engine
 from omni_demo.engines.protocol import Abilities, Engine, Progress
 from omni_demo.errors import EngineError
 from omni_demo.measure.check.report import explained
-from omni_demo.media import Samples
 from omni_demo.profiles import Profile
 
 SILENCE_S = 600  # an answer with no event for so long has hung
 CLOSING_S = 30
 
 Loader = Callable[[Profile, Progress], Engine]
-
-
-@dataclass(frozen=True)
-class Reply:
-    """A whole answer."""
-
-    text: str
-    speech: tuple[Speech, ...]
-    notices: tuple[str, ...]
-    traces: dict[str, Trace]  # by stage
-    done: Done
-
-    @classmethod
-    def of(cls, events: list[Event]) -> "Reply":
-        [done] = [event for event in events if isinstance(event, Done)]
-        return cls(
-            "".join(event.text for event in events if isinstance(event, Text)),
-            tuple(event for event in events if isinstance(event, Speech)),
-            tuple(event.text for event in events if isinstance(event, Notice)),
-            {event.stage: event for event in events if isinstance(event, Trace)},
-            done,
-        )
-
-    @property
-    def samples(self) -> Samples:
-        return np.concatenate([chunk.samples for chunk in self.speech])
-
-
-Ask = Callable[[Conversation, Settings], Reply]
+Ask = Callable[[Conversation, Settings], Answer]
 
 
 class EngineProcess:
@@ -76,10 +45,13 @@ class EngineProcess:
             progress(*news)
         self.abilities = news
 
-    def ask(self, conversation: Conversation, settings: Settings) -> Reply:
+    def ask(self, conversation: Conversation, settings: Settings) -> Answer:
         with suppress(ConnectionError):  # it has ended, and `_receive` says how
             self._pipe.send((conversation, settings))
-        return Reply.of(list(iter(lambda: self._receive(SILENCE_S), None)))
+        answer = Answer()
+        while (event := self._receive(SILENCE_S)) is not None:
+            answer.add(event)
+        return answer
 
     @property
     def resident_bytes(self) -> int:

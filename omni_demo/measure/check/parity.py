@@ -11,13 +11,14 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from omni_demo.conversation import Conversation, Settings, Trace, Turn
+from omni_demo.conversation import Answer, Conversation, Settings, Trace, Turn
 from omni_demo.engines.download import fetch
 from omni_demo.engines.omni.qwen2_5.checkpoint import FILES
 from omni_demo.engines.protocol import Progress
 from omni_demo.errors import EngineError
-from omni_demo.measure.check.engine_process import EngineProcess, Reply
+from omni_demo.measure.check.engine_process import EngineProcess
 from omni_demo.measure.check.report import Finding
+from omni_demo.measure.check.speech import samples
 from omni_demo.measure.granite_reference import GraniteReference
 from omni_demo.measure.omni_reference import OmniReference
 from omni_demo.media import Reader, Samples
@@ -63,9 +64,10 @@ def probe(profile: OmniProfile | GraniteProfile, reader: Reader) -> tuple[Conver
 
 
 def omni_parity(
-    reference: OmniReference, reply: Reply, profile: OmniProfile, voice: str | None
+    reference: OmniReference, reply: Answer, profile: OmniProfile, voice: str | None
 ) -> Iterator[Finding]:
     """Each stage reads what the engine's stage before it made, so a fault shows where it is."""
+    assert reply.done
     written, bound = _trace(reply, "thinker"), BOUNDS[profile.quantization or profile.dtype]
     thought = reference.think_forced(reply.done.given, written.tokens)
     if (prompt := len(thought.prompt_rows)) != reply.done.prompt_tokens:
@@ -96,22 +98,23 @@ def omni_parity(
     said = reference.talk_forced(ours, voice, spoken.tokens)
     yield _logprobs(spoken, said.logprobs, BOUNDS[profile.dtype])
 
-    got, wanted = _spectrum(reply.samples), _spectrum(reference.sound(spoken.tokens, voice))
+    got, wanted = _spectrum(samples(reply)), _spectrum(reference.sound(spoken.tokens, voice))
     error = (got - wanted).norm() / wanted.norm()
     yield _within("code2wav", "Relative error of the spectrogram", float(error), SPECTRUM_BOUND)
 
 
 def granite_parity(
-    reference: GraniteReference, reply: Reply, profile: GraniteProfile
+    reference: GraniteReference, reply: Answer, profile: GraniteProfile
 ) -> Iterator[Finding]:
     """The first pass has the audio adapter on, and the second has it off."""
+    assert reply.done
     traces = [_trace(reply, "listen"), _trace(reply, "write")]
     for trace, score in zip(traces, reference.score(reply.done.given, traces), strict=True):
         yield _logprobs(trace, score.logprobs, BOUNDS[profile.dtype])
 
 
-def _trace(reply: Reply, stage: str) -> Trace:
-    trace = reply.traces.get(stage)
+def _trace(reply: Answer, stage: str) -> Trace:
+    trace = next((trace for trace in reply.traces if trace.stage == stage), None)
     if trace is None or not trace.tokens:
         raise EngineError(f"The stage {stage!r} chose no tokens, so there is nothing to compare.")
     return trace
@@ -141,10 +144,10 @@ def _within(part: str, what: str, error: float, bound: float) -> Finding:
     )
 
 
-def _spectrum(samples: Samples | torch.Tensor) -> torch.Tensor:
+def _spectrum(sound: Samples | torch.Tensor) -> torch.Tensor:
     """Magnitudes alone: a vocoder's phase can drift with no change that anyone hears."""
     window = torch.hann_window(SPECTRUM_WINDOW)
-    sound = torch.as_tensor(samples).cpu()
+    sound = torch.as_tensor(sound).cpu()
     return torch.stft(
         sound, len(window), window=window, pad_mode="constant", return_complex=True
     ).abs()

@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -39,6 +39,7 @@ class Finding:
     status: Literal["pass", "fail", "skip", "info"]
     detail: str
     value: float | None = None  # the figure that `detail` gives in words
+    in_report: tuple[str, str] | None = None  # a name and a detail, where these may be private
 
 
 def guarded(name: str, step: Iterable[Finding]) -> Iterator[Finding]:
@@ -61,8 +62,12 @@ def explained(error: Exception) -> str:
 
 
 def markdown(findings: list[Finding]) -> str:
+    shared = [
+        replace(row, name=row.in_report[0], detail=row.in_report[1]) if row.in_report else row
+        for row in findings
+    ]
     rows = [HEADER, ["---"] * len(HEADER)]
-    rows += [[result, *map(_verbatim, rest)] for result, *rest in map(cells, findings)]
+    rows += [[result, *map(_verbatim, rest)] for result, *rest in map(cells, shared)]
     table = "".join(f"| {' | '.join(row)} |\n" for row in rows)
     return f"## omni-demo check\n\n{verdict(findings)}\n\n{table}"
 

@@ -4,17 +4,18 @@ from collections.abc import Iterator, Sequence
 from statistics import median
 
 import jiwer
+import numpy as np
 import soxr
 
+from omni_demo.conversation import Answer
 from omni_demo.engines.protocol import Progress
 from omni_demo.engines.speech.language import ENGLISH
 from omni_demo.engines.speech.speakable import speakable
 from omni_demo.engines.speech.transcriber import WhisperTranscriber
 from omni_demo.engines.speech.voices import Voice, fetch_voices
-from omni_demo.measure.check.engine_process import Reply
 from omni_demo.measure.check.report import Finding
 from omni_demo.measure.check.words import words
-from omni_demo.media import SAMPLE_RATE, Sound
+from omni_demo.media import SAMPLE_RATE, Samples, Sound
 from omni_demo.profiles import OmniProfile, Profile
 from omni_demo.profiles.schema import Voices
 
@@ -23,7 +24,9 @@ MOST_WORD_ERRORS = 0.2
 WHISPER = "openai/whisper-base"  # one judge for every profile, so that their figures compare
 
 
-def round_trip(replies: Sequence[Reply], profile: Profile, progress: Progress) -> Iterator[Finding]:
+def round_trip(
+    replies: Sequence[Answer], profile: Profile, progress: Progress
+) -> Iterator[Finding]:
     """Over all the answers together: in an answer of three words, one slip would be 33%."""
     if not _speaks_english(profile, progress):  # in others, this Whisper errs too often to judge
         yield Finding(
@@ -52,15 +55,17 @@ def round_trip(replies: Sequence[Reply], profile: Profile, progress: Progress) -
     )
     if left_out := len(replies) - len(judged):
         detail += f" Left out, as not in English words: {left_out}."
-    if rate > MOST_WORD_ERRORS:
-        worst = max(zip(written, heard, strict=True), key=lambda pair: jiwer.wer(*pair))
-        detail += ' At worst, "{}" was heard as "{}".'.format(*worst)
-    yield Finding(ROUND_TRIP, "fail" if rate > MOST_WORD_ERRORS else "pass", detail, rate)
+    if rate <= MOST_WORD_ERRORS:
+        yield Finding(ROUND_TRIP, "pass", detail, rate)
+        return
+    worst = max(zip(written, heard, strict=True), key=lambda pair: jiwer.wer(*pair))
+    quote = 'At worst, "{}" was heard as "{}".'.format(*worst)  # it may be a private preset's
+    yield Finding(ROUND_TRIP, "fail", f"{detail} {quote}", rate, in_report=(ROUND_TRIP, detail))
 
 
-def speed(replies: Sequence[Reply]) -> Iterator[Finding]:
+def speed(replies: Sequence[Answer]) -> Iterator[Finding]:
     """Reported, never judged: a slow or busy machine is not a wrong one."""
-    timings = [reply.done.timings for reply in replies if reply.speech]
+    timings = [reply.done.timings for reply in replies if reply.speech and reply.done]
     waits_s = [timing.first_sound_s for timing in timings if timing.first_sound_s is not None]
     if not waits_s:
         return
@@ -69,7 +74,7 @@ def speed(replies: Sequence[Reply]) -> Iterator[Finding]:
     yield Finding(FIRST_SOUND, "info", detail, wait_s)
 
     work_s = sum(timing.total_s for timing in timings)
-    speech_s = sum(chunk.seconds for reply in replies for chunk in reply.speech)
+    speech_s = sum(reply.speech_seconds for reply in replies)
     detail = f"{work_s / speech_s:.2f}: {work_s:.1f} s of work for {speech_s:.1f} s of speech."
     yield Finding(REAL_TIME, "info", detail, work_s / speech_s)
 
@@ -93,5 +98,9 @@ def as_spoken(text: str) -> str:
     return " ".join(words(jiwer.ExpandCommonEnglishContractions()(text.lower())))
 
 
-def _sound(reply: Reply) -> Sound:
-    return Sound("", soxr.resample(reply.samples, reply.speech[0].sample_rate, SAMPLE_RATE))
+def samples(reply: Answer) -> Samples:
+    return np.concatenate([piece.samples for piece in reply.speech])
+
+
+def _sound(reply: Answer) -> Sound:
+    return Sound("", soxr.resample(samples(reply), reply.speech[0].sample_rate, SAMPLE_RATE))

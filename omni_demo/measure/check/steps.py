@@ -8,17 +8,17 @@ from importlib import metadata
 
 import psutil
 
-from omni_demo.conversation import Conversation, Settings, Turn
+from omni_demo.conversation import Answer, Conversation, Settings, Turn
 from omni_demo.engines.loading import load_engine
 from omni_demo.engines.protocol import Progress
 from omni_demo.hosts.gpu import find_gpu
 from omni_demo.hosts.memory import GB
 from omni_demo.measure.check import speech
-from omni_demo.measure.check.engine_process import Ask, EngineProcess, Loader, Reply
+from omni_demo.measure.check.engine_process import Ask, EngineProcess, Loader
 from omni_demo.measure.check.report import Finding, guarded, public
 from omni_demo.measure.check.words import first_held
 from omni_demo.media import Reader
-from omni_demo.presets import Preset
+from omni_demo.presets import SHIPPED_GALLERIES, Preset, load_galleries
 from omni_demo.profiles import GraniteProfile, OmniProfile, Profile, RemoteProfile
 from omni_demo.profiles.schema import HostedProfile
 
@@ -60,9 +60,9 @@ def _with_engine(
             yield from guarded("memory", _memory(engine))
 
         reader = Reader(profile.media, profile.limits)
-        aloud: list[Reply] = []
+        aloud: list[Answer] = []
 
-        def ask(conversation: Conversation, settings: Settings) -> Reply:
+        def ask(conversation: Conversation, settings: Settings) -> Answer:
             if sum(len(reply.text.split()) for reply in aloud) >= ENOUGH_WORDS:
                 settings = replace(settings, speak=False)
             reply = engine.ask(conversation, settings)
@@ -70,10 +70,12 @@ def _with_engine(
                 aloud.append(reply)
             return reply
 
+        shipped = [each for one in load_galleries(SHIPPED_GALLERIES)[0] for each in one.presets]
         for number, preset in enumerate(presets):
             progress("Running the presets", number / len(presets))
             name = f"preset {preset.name}"
-            yield from guarded(name, _answers(name, preset, profile, reader, ask))
+            rows = guarded(name, _answers(name, preset, profile, reader, ask))
+            yield from rows if preset in shipped else _private(rows)
 
         if aloud:
             yield from guarded(speech.ROUND_TRIP, speech.round_trip(aloud, profile, progress))
@@ -146,7 +148,13 @@ def _answers(
         conversation = conversation.then(Turn.reply(reply.text))
 
 
-def _judged(name: str, reply: Reply, expected: Sequence[str], notices: list[str]) -> Finding:
+def _private(rows: Iterator[Finding]) -> Iterator[Finding]:
+    """Its name, its files' names, its expected words and its answers are all the user's own."""
+    for turn, row in enumerate(rows, start=1):
+        yield replace(row, in_report=(f"a preset of your own, turn {turn}", "Kept private."))
+
+
+def _judged(name: str, reply: Answer, expected: Sequence[str], notices: list[str]) -> Finding:
     text, noted = reply.text.strip(), "".join(f" {notice}" for notice in notices)
     if not text:
         return Finding(name, "fail", f"The answer is empty.{noted}")
@@ -155,5 +163,5 @@ def _judged(name: str, reply: Reply, expected: Sequence[str], notices: list[str]
     if phrase := first_held(text, expected):
         return Finding(name, "pass", f'Holds "{phrase}".{noted}')
     wanted = " or ".join(f'"{phrase}"' for phrase in expected)
-    cut = ", cut off at max_tokens," if reply.done.finish == "length" else ""
+    cut = ", cut off at max_tokens," if reply.done and reply.done.finish == "length" else ""
     return Finding(name, "fail", f'Expected {wanted}, but got{cut} "{text}".{noted}')

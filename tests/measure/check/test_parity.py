@@ -1,12 +1,12 @@
 """Each bound passes a right engine and catches a fault. With -s, the figures are printed.
 
 The engine is real vLLM in bfloat16 on the tiny AWQ checkpoint, sampling as the real profiles do.
-A fault is put in on the reference's side, which comes to the same.
+It is loaded once, by a whole check. Faults go in on the reference's side, which comes to the same.
 """
 
-from contextlib import closing
 from dataclasses import replace
 from functools import partial
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -15,12 +15,14 @@ from transformers import Qwen2_5OmniForConditionalGeneration
 from omni_demo.conversation import Trace
 from omni_demo.errors import EngineError
 from omni_demo.measure import omni_reference
-from omni_demo.measure.check.engine_process import EngineProcess
+from omni_demo.measure.check import parity
 from omni_demo.measure.check.parity import BOUNDS, granite_parity, omni_parity, probe
+from omni_demo.measure.check.steps import run_check
 from omni_demo.measure.granite_reference import GraniteReference
 from omni_demo.measure.omni_reference import OmniReference
 from omni_demo.measure.omni_weights import StoredLinear
 from omni_demo.media import Reader
+from omni_demo.presets import SHIPPED_GALLERIES, PresetSettings, load_galleries
 from omni_demo.profiles import load_profile
 from tests.engines.omni.answers import changed
 from tests.engines.omni.inputs import asking, picture
@@ -29,11 +31,14 @@ from tests.tiny.awq import round_to_awq, write_awq
 from tests.tiny.granite import write_granite
 from tests.tiny.omni import write_omni
 
+pytestmark = pytest.mark.slow
+
 VOICE = "Chelsie"
 
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
+    pytest.importorskip("vllm")
     folder = tmp_path_factory.mktemp("awq")
     write_awq(folder)
     return folder
@@ -51,10 +56,21 @@ def reference(folder, profile):
 
 
 @pytest.fixture(scope="module")
-def reply(profile):
-    with closing(EngineProcess(profile)) as engine:
-        engine.wait_until_loaded(lambda step, share: None)
-        return engine.ask(*probe(profile, Reader(profile.media, profile.limits)))
+def check(profile):
+    """Its rows by name, and the answer whose parity it judged."""
+    presets = [each for one in load_galleries(SHIPPED_GALLERIES)[0] for each in one.presets]
+    # A tiny model never stops by itself, and its noise is no more right for being longer.
+    [sign] = [preset for preset in presets if preset.name == "sign"]
+    brief = sign.model_copy(update={"settings": PresetSettings(max_tokens=8), "follow_ups": ()})
+    with patch.object(parity, "omni_parity", wraps=omni_parity) as judge:
+        rows = run_check(profile, [brief], lambda step, share: None)
+    assert judge.called, rows
+    return {row.name: row for row in rows}, judge.call_args.args[1]
+
+
+@pytest.fixture(scope="module")
+def reply(check):
+    return check[1]
 
 
 def failed(findings):
@@ -63,8 +79,13 @@ def failed(findings):
     return {row.name.removeprefix("parity ") for row in findings if row.status == "fail"}
 
 
+def trace_of(reply, stage):
+    return next(trace for trace in reply.traces if trace.stage == stage)
+
+
 def with_trace(reply, stage, **changes):
-    return replace(reply, traces=reply.traces | {stage: replace(reply.traces[stage], **changes)})
+    others = [trace for trace in reply.traces if trace.stage != stage]
+    return replace(reply, traces=[*others, replace(trace_of(reply, stage), **changes)])
 
 
 def thinker_layers(reference):
@@ -91,8 +112,12 @@ def fp8(reference, profile, monkeypatch):
     return changed(profile, quantization="fp8")
 
 
-def test_a_sampling_engine_on_awq_weights_meets_the_bfloat16_bound(reference, reply, profile):
-    assert not failed(omni_parity(reference, reply, profile, VOICE))
+def test_a_sampling_engine_on_awq_weights_passes_parity_and_fails_all_else(check):
+    rows, _ = check
+    parts = ["thinker", "prompt rows", "reply rows", "media rows", "talker", "code2wav"]
+    assert failed(rows.values()) == {"preset sign", "round trip"}
+    assert [name for name in rows if rows[name].status == "pass"] == [f"parity {p}" for p in parts]
+    assert "thinker KV cache" in rows["memory"].detail
 
 
 def test_control_bfloat16_misses_the_float32_bound(reference, reply, profile):
@@ -111,7 +136,7 @@ def test_control_mixed_up_patches_fail_the_media_rows(reference, reply, profile,
 
 
 def test_control_one_token_far_off_fails_though_the_mean_passes(reference, reply, profile):
-    first, *rest = reply.traces["thinker"].logprobs
+    first, *rest = trace_of(reply, "thinker").logprobs
     wrong = with_trace(reply, "thinker", logprobs=(first - 1.5, *rest))
     [row] = omni_parity(reference, wrong, profile, None)
     assert (row.status, row.value < BOUNDS["bfloat16"]) == ("fail", True)
@@ -149,7 +174,7 @@ def test_a_text_only_profile_compares_the_thinker_and_loads_no_more(folder, repl
 
 
 def test_a_log_probability_that_is_not_a_number_fails(reference, reply, profile):
-    logprobs = (float("nan"), *reply.traces["thinker"].logprobs[1:])
+    logprobs = (float("nan"), *trace_of(reply, "thinker").logprobs[1:])
     [row] = omni_parity(reference, with_trace(reply, "thinker", logprobs=logprobs), profile, None)
     assert (row.status, row.value) == ("fail", None)
 
@@ -195,10 +220,10 @@ def test_control_a_swapped_adapter_fails_both_of_granites_passes(tmp_path, reply
 
     def failures(swap_adapter):
         scores = reference.score(given, traces, swap_adapter=swap_adapter)
-        scored = {
-            trace.stage: replace(trace, logprobs=score.logprobs)
+        scored = [
+            replace(trace, logprobs=score.logprobs)
             for trace, score in zip(traces, scores, strict=True)
-        }
+        ]
         answer = replace(reply, traces=scored, done=replace(reply.done, given=given))
         return failed(granite_parity(reference, answer, profile))
 

@@ -4,12 +4,14 @@ from functools import cache
 
 import pytest
 
-from omni_demo.conversation import Conversation, Done, Text, Timings
+from omni_demo.conversation import Answer, Conversation, Done, Timings
 from omni_demo.engines.speech.voices import load_voices
 from omni_demo.measure.check import speech
-from omni_demo.measure.check.engine_process import Reply
+from omni_demo.measure.check.report import markdown
 from omni_demo.profiles import load_profile
 from tests.web.scripted import tone
+
+pytestmark = pytest.mark.slow
 
 CPU, OMNI = load_profile("cpu"), load_profile("qwen2.5-omni-7b")
 SENTENCE = "The train to the coast leaves early in the morning, and it is never late."
@@ -21,8 +23,13 @@ def quietly(step, share):
 
 
 @cache
+def voice():
+    return load_voices(CPU.voices, quietly)["Linda"]
+
+
+@cache
 def said(text):
-    return load_voices(CPU.voices, quietly)["Linda"].say(text)
+    return voice().say(text)
 
 
 def reply(text, *chunks, first_sound_s=1.0, total_s=2.0):
@@ -32,7 +39,7 @@ def reply(text, *chunks, first_sound_s=1.0, total_s=2.0):
     done = Done(
         timings=timings, given=Conversation(), prompt_tokens=1, reply_tokens=1, finish="stop"
     )
-    return Reply.of([Text(text), *chunks, done])
+    return Answer(text, list(chunks), done=done)
 
 
 def round_trip(*replies, profile=OMNI):
@@ -57,6 +64,7 @@ def test_speech_that_stops_early_or_says_other_words_or_none_fails(spoken):
     assert row.status == "fail"
     assert row.value > 0.4
     assert '"the train to the coast leaves early in the' in row.detail
+    assert "train" not in markdown([row])
 
 
 @pytest.mark.parametrize("bad", [reply("Yes."), reply(""), reply(" ", tone(1))])

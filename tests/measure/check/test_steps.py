@@ -9,8 +9,9 @@ from omni_demo.conversation import Notice, Text
 from omni_demo.engines.protocol import Abilities
 from omni_demo.errors import EngineError
 from omni_demo.measure.check import engine_process
+from omni_demo.measure.check.report import markdown
 from omni_demo.measure.check.steps import run_check
-from omni_demo.presets import ASSETS, Preset
+from omni_demo.presets import ASSETS, SHIPPED_GALLERIES, Preset, load_galleries
 from omni_demo.profiles import load_profile
 from tests.engines.remote.servers import profile_for
 from tests.web.scripted import ScriptedEngine
@@ -62,6 +63,7 @@ def rows(tmp_path_factory):
     (broken := tmp_path_factory.mktemp("media") / "broken.png").write_text("no picture")
     own = {"persona": "Bo", "temperature": 0.5, "voice": "Unknown"}
     return checked(
+        load_galleries(SHIPPED_GALLERIES)[0][0].presets[0],
         preset("raises", "raise", "x"),
         preset("right", "a cat", ["dog", "cat"], needs="speech"),
         preset("wrong", "a catalogue", ["dog", "cat"]),
@@ -113,24 +115,38 @@ def test_a_step_that_raises_or_crashes_is_a_failed_row(rows, name, cause):
     assert cause in rows[name].detail
 
 
+def test_the_report_gives_of_a_private_preset_its_result_alone(rows):
+    own = [row for name, row in rows.items() if name.startswith("preset")]
+    shipped = own.pop(0)
+    assert shipped.name in markdown([shipped]) and shipped.detail in markdown([shipped])
+    assert {tuple(line.split(" | ")[1:]) for line in markdown(own).splitlines()[6:]} == {
+        (f"` a preset of your own, turn {turn} `", "` Kept private. ` |") for turn in (1, 2)
+    }
+    assert markdown(own).count("| FAIL |") == [row.status for row in own].count("fail")
+
+
+@pytest.mark.slow
 def test_a_picture_is_skipped_where_the_model_cannot_see_though_no_need_is_declared():
     seeing = preset("seeing", "a cat", "cat", files=[ASSETS / "sign.jpg"])
     row = checked(seeing, profile=load_profile("granite-speech-3.3-2b"))["preset seeing"]
     assert (row.status, row.detail) == ("skip", "Needs pictures.")
 
 
+@pytest.mark.slow
 def test_an_engine_that_hangs_is_stopped(monkeypatch):
     monkeypatch.setattr(engine_process, "SILENCE_S", 1)
     row = checked(preset("hangs", "hang", "x"))["preset hangs"]
     assert (row.status, row.detail) == ("fail", "The engine sent nothing for 1 s, and was stopped.")
 
 
+@pytest.mark.slow
 def test_an_engine_that_cannot_load_leaves_the_set_up_and_the_cause():
     rows = checked(preset("right", "a cat", "cat"), loader=unloadable)
     assert list(rows) == ["profile", "versions", "device", "engine"]
     assert (rows["engine"].status, rows["engine"].detail) == ("fail", "The weights are missing.")
 
 
+@pytest.mark.slow
 def test_a_run_that_judged_nothing_fails_and_prints_no_chatter(capfd):
     rows = checked(preset("open", "anything"), preset("beyond", "a cat", "cat", needs="video"))
     assert [row.name for row in rows.values() if row.status == "fail"] == ["check"]
@@ -138,6 +154,7 @@ def test_a_run_that_judged_nothing_fails_and_prints_no_chatter(capfd):
     assert (printed.out, "chatter" in printed.err) == ("", True)
 
 
+@pytest.mark.slow
 def test_an_interrupted_run_keeps_its_rows_and_fails():
     def progress(step, share):
         if share:
@@ -148,6 +165,7 @@ def test_an_interrupted_run_keeps_its_rows_and_fails():
     assert "preset second" not in rows
 
 
+@pytest.mark.slow
 def test_a_remote_profile_has_no_rows_of_this_machine_and_keeps_its_key(monkeypatch):
     monkeypatch.setenv("FAR", "0123abcd")
     remote = profile_for("http://127.0.0.1:1", api_key_variable="FAR")  # nothing connects to it
