@@ -88,7 +88,10 @@ def main():
     with tempfile.TemporaryDirectory() as name:
         write_omni(folder := Path(name))
         profile = load_profile(folder / "omni.yaml")
-        with running(folder) as engine, in_thread(profile=profile, load=lambda _: engine) as server:
+        with (
+            running(profile) as engine,
+            in_thread(profile=profile, load=lambda _: engine) as server,
+        ):
             return soak(server, engine)
 
 

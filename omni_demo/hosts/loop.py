@@ -1,21 +1,86 @@
-"""The thread that loads and steps vLLM. It must be one thread, as a CUDA stream belongs to one."""
+"""The step loop: one thread that loads a model, and then takes orders between its steps.
+
+Only that thread touches the model, as a CUDA stream belongs to one thread.
+"""
 
 import gc
+import logging
+import queue
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import ExitStack
+from functools import partial
+from typing import Any, Protocol, TypeVar
+from weakref import WeakSet
 
 import torch
 
-from omni_demo.errors import EngineError
+from omni_demo.errors import EngineError, log_without_words
+
+logger = logging.getLogger(__name__)
 
 
-def start_thread(load: Callable[[ExitStack], None], serve: Callable[[], None]) -> threading.Thread:
-    """Returns once `load` has, or raises what it raised. It stacks up what to close at the end."""
-    ready: Future[None] = Future()
+class Waiter(Protocol):
+    def fail(self, error: Exception) -> None:
+        """Pass an error to whoever waits for this work, if anyone still does."""
 
-    def run() -> None:
+
+W = TypeVar("W", bound=Waiter)
+
+
+class StepLoop:
+    def __init__(
+        self,
+        name: str,
+        step: Callable[[], bool],
+        load: Callable[[ExitStack], None] = lambda loaded: None,
+        on_failure: Callable[[Exception], None] = lambda error: None,
+    ) -> None:
+        """Returns once `load` has, or raises what it raised. It stacks up what to close at the end.
+
+        `step` says whether it found work. If not, the thread sleeps until the next order.
+        """
+        self.failure: Exception | None = None
+        self.idle = threading.Event()
+        self._step, self._on_failure = step, on_failure
+        self._orders: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
+        self._waiters: WeakSet[Waiter] = WeakSet()
+        self._lock = threading.Lock()
+        self._stopped = False
+        ready: Future[None] = Future()
+        self._thread = threading.Thread(None, self._run, name, (load, ready), daemon=True)
+        self._thread.start()
+        ready.result()
+
+    def call_soon(self, order: Callable[..., object], *arguments: Any) -> None:
+        """Have the loop's thread call this before its next step."""
+        self.idle.clear()
+        self._orders.put(partial(order, *arguments))
+
+    def submit(self, start: Callable[[W], None], waiter: W) -> None:
+        """Like `call_soon`, but `waiter` is told if `start` refuses it, or if the loop stops."""
+        with self._lock:
+            self.check_running()
+            self._waiters.add(waiter)
+        self.call_soon(_start_or_fail, start, waiter)
+
+    def check_running(self) -> None:
+        if self._stopped:
+            raise self._stopped_error()
+
+    def stop(self, failure: Exception | None = None) -> None:
+        with self._lock:
+            self.failure, self._stopped = self.failure or failure, True
+            for waiter in self._waiters:
+                waiter.fail(self._stopped_error())
+        self.call_soon(lambda: None)
+
+    def close(self) -> None:
+        self.stop()
+        self._thread.join()
+
+    def _run(self, load: Callable[[ExitStack], None], ready: Future[None]) -> None:
         try:
             with ExitStack() as so_far:
                 so_far.callback(_give_memory_back)
@@ -26,20 +91,33 @@ def start_thread(load: Callable[[ExitStack], None], serve: Callable[[], None]) -
             return
         ready.set_result(None)
         with loaded, torch.inference_mode():
-            serve()
+            try:
+                self._serve()
+            except Exception as error:  # noqa: BLE001 (a step has no rollback: all are told)
+                log_without_words(logger, error)
+                self.stop(error)
+                self._on_failure(error)
 
-    thread = threading.Thread(target=run, name="vllm", daemon=True)
-    thread.start()
-    ready.result()
-    return thread
+    def _serve(self) -> None:
+        while not self._stopped:
+            if not self._orders.empty():
+                self._orders.get()()
+            elif not self._step():
+                self.idle.set()
+                self._orders.get()()
+
+    def _stopped_error(self) -> EngineError:
+        cause = f" ({type(self.failure).__name__})" if self.failure else ""
+        error = EngineError(f"The model has stopped{cause}, and must be started again.")
+        error.__cause__ = self.failure
+        return error
 
 
-def stopped(failure: BaseException | None) -> EngineError:
-    """What to tell those who ask once the thread has ended."""
-    cause = f" ({type(failure).__name__})" if failure else ""
-    error = EngineError(f"The model has stopped{cause}, and must be started again.")
-    error.__cause__ = failure
-    return error
+def _start_or_fail(start: Callable[[W], None], waiter: W) -> None:
+    try:
+        start(waiter)
+    except Exception as error:  # noqa: BLE001 (refused before any step, so it fails alone)
+        waiter.fail(error)
 
 
 def _give_memory_back() -> None:

@@ -115,7 +115,7 @@ async def _codes_beside(engine: OmniEngine, question: Conversation, video: Conve
         aclosing(engine.answer(video, Settings(speak=False, max_tokens=SHORT_REPLY))) as reading,
     ):
         await anext(event async for event in speaking if isinstance(event, Speech))
-        job = engine.pipeline.talker.jobs[-1]
+        job = engine.pipeline.talker.talking[-1]
         started, codes = time.perf_counter(), len(job.codes)
         await anext(event async for event in reading if isinstance(event, Text))
         return (len(job.codes) - codes) / (time.perf_counter() - started)

@@ -1,113 +1,80 @@
-"""One thread steps vLLM for every answer, and both passes share its batches."""
+"""Granite's language model on the step loop. Both passes of every answer share its batches."""
 
-from __future__ import annotations
-
-import logging
 import queue
 import threading
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from pathlib import Path
 
-from omni_demo.engines.granite.prompt import Prompt
-from omni_demo.errors import log_without_words
-from omni_demo.hosts.loop import start_thread, stopped
+from omni_demo.hosts.loop import StepLoop
+from omni_demo.hosts.protocol import Host, HostRequest, Prompt, Sampling
 
-if TYPE_CHECKING:  # a machine with no vLLM must get as far as being told so
-    from omni_demo.engines.granite.vllm_model import GraniteHost
-    from omni_demo.hosts.vllm.host import Sampled
 
-logger = logging.getLogger(__name__)
+@dataclass(frozen=True)
+class Token:
+    id: int
+    logprob: float
 
 
 @dataclass(eq=False)
-class Request:
+class Generation:
     """Iterating over it waits for each token but the stop token."""
 
     prompt: Prompt
     max_tokens: int
-    cancelled: threading.Event  # shared by all the requests of one answer
+    cancelled: threading.Event  # shared by all the generations of one answer
     temperature: float = 0
-    id: str = field(default_factory=lambda: uuid.uuid4().hex)
-    outbox: queue.SimpleQueue[Sampled | Exception] = field(default_factory=queue.SimpleQueue)
+    # Tokens, and then None or an exception.
+    outbox: queue.SimpleQueue[Token | Exception | None] = field(default_factory=queue.SimpleQueue)
 
-    def __iter__(self) -> Iterator[Sampled]:
-        while True:
-            if isinstance(sampled := self.outbox.get(), Exception):
-                raise sampled
-            if sampled.finish != "stop":
-                yield sampled
-            if sampled.finish:
-                return
+    def __iter__(self) -> Iterator[Token]:
+        while item := self.outbox.get():
+            if isinstance(item, Exception):
+                raise item
+            yield item
+
+    def fail(self, error: Exception) -> None:
+        self.outbox.put(error)
 
 
 class Decoder:
-    def __init__(self, load: Callable[[], GraniteHost]) -> None:
-        self.failure: BaseException | None = None
-        self._inbox: queue.SimpleQueue[Request | None] = queue.SimpleQueue()  # None only wakes
-        self._running: dict[str, Request] = {}
-        self._lock = threading.Lock()
-        self._stopped = False
+    def __init__(self, load_host: Callable[[], Host], adapter: Path) -> None:
+        self._adapter = adapter
+        self._running: dict[str, Generation] = {}
 
-        def open_host(loaded: ExitStack) -> None:
-            self.host = load()
-            loaded.callback(self.host.close)
+        def load(loaded: ExitStack) -> None:
+            self.host = loaded.enter_context(closing(load_host()))
 
-        self._thread = start_thread(open_host, self._serve)
+        self.loop = StepLoop("step", self._step, load)
 
-    def check_running(self) -> None:
-        if self._stopped:
-            raise stopped(self.failure)
+    def submit(self, generation: Generation) -> Generation:
+        self.loop.submit(self._start, generation)
+        return generation
 
-    def submit(self, request: Request) -> Request:
-        with self._lock:
-            self.check_running()
-            self._inbox.put(request)
-        return request
+    def _start(self, generation: Generation) -> None:
+        request = HostRequest(
+            uuid.uuid4().hex,
+            generation.prompt,
+            Sampling(max_tokens=generation.max_tokens, temperature=generation.temperature),
+            wants_logprobs=True,
+            adapter=self._adapter if generation.prompt.pieces else None,  # on for sound alone
+        )
+        self.host.add(request)
+        self._running[request.id] = generation
 
-    def close(self) -> None:
-        self._stopped = True
-        self._inbox.put(None)
-        self._thread.join()
-
-    def _serve(self) -> None:
-        try:
-            while not self._stopped:
-                for request in self._arrivals(wait=not self.host.busy):
-                    self._start(request)
-                self._drop_cancelled()
-                self._step()
-        except Exception as error:  # noqa: BLE001 (passed to all who wait: a step has no rollback)
-            log_without_words(logger, error)
-            self.failure = error
-        with self._lock:
-            self._stopped = True
-        for request in (*self._running.values(), *self._arrivals(wait=False)):
-            request.outbox.put(stopped(self.failure))
-
-    def _arrivals(self, wait: bool) -> Iterator[Request]:
-        while wait or not self._inbox.empty():
-            wait = False
-            if request := self._inbox.get():
-                yield request
-
-    def _start(self, request: Request) -> None:
-        try:
-            sampling = {"max_tokens": request.max_tokens, "temperature": request.temperature}
-            self.host.add_prompt(request.id, request.prompt, **sampling)
-            self._running[request.id] = request
-        except Exception as error:  # noqa: BLE001 (refused before any step, so it fails alone)
-            request.outbox.put(error)
-
-    def _drop_cancelled(self) -> None:
-        for request in [one for one in self._running.values() if one.cancelled.is_set()]:
-            self.host.abort(request.id)
-            self._running.pop(request.id).outbox.put(InterruptedError())
-
-    def _step(self) -> None:
-        for sampled in self.host.step():
-            self._running[sampled.request_id].outbox.put(sampled)
-            if sampled.finish:
-                del self._running[sampled.request_id]
+    def _step(self) -> bool:
+        for request_id in [key for key, one in self._running.items() if one.cancelled.is_set()]:
+            self.host.abort(request_id)
+            self._running.pop(request_id).fail(InterruptedError())
+        if not self.host.busy:
+            return False
+        for output in self.host.step():
+            outbox = self._running[output.request_id].outbox
+            if output.token is not None and output.finish != "stop":
+                outbox.put(Token(output.token, output.logprob or 0.0))
+            if output.finish:
+                outbox.put(None)
+                del self._running[output.request_id]
+        return True

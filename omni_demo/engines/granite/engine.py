@@ -9,14 +9,13 @@ import numpy as np
 
 from omni_demo.conversation import Conversation, Event, Settings
 from omni_demo.engines.admission import Admission, Reply, Request
-from omni_demo.engines.granite import decoder
 from omni_demo.engines.granite.checkpoint import Checkpoint
-from omni_demo.engines.granite.decoder import Decoder
+from omni_demo.engines.granite.decoder import Decoder, Generation
 from omni_demo.engines.granite.memory import granite_parts
 from omni_demo.engines.granite.passages import PassageCache
 from omni_demo.engines.granite.pipeline import Pipeline
 from omni_demo.engines.granite.prompt import Prompter
-from omni_demo.engines.granite.transcriber import Ears
+from omni_demo.engines.granite.transcriber import GraniteTranscriber
 from omni_demo.engines.granite.wording import TRANSCRIBE
 from omni_demo.engines.protocol import Abilities, Progress
 from omni_demo.engines.relay import Emit, in_thread
@@ -35,7 +34,7 @@ T = TypeVar("T")
 class GraniteEngine:
     def __init__(self, profile: GraniteProfile, progress: Progress) -> None:
         gpu = check_machine(profile)
-        from omni_demo.engines.granite.vllm_model import GraniteHost  # needs vLLM
+        from omni_demo.engines.granite import vllm_model  # the one import that needs vLLM
 
         self._profile = profile
         checkpoint = Checkpoint(profile.model, progress)
@@ -53,20 +52,26 @@ class GraniteEngine:
         self._passages = PassageCache()
         self.admission = Admission(profile, self.plan.answers_at_once)
         progress(f"Loading {profile.model}", None)
-        self.decoder = Decoder(lambda: GraniteHost(checkpoint, profile, self.plan))
+        self.decoder = Decoder(
+            lambda: vllm_model.load_decoder(checkpoint, profile, self.plan), checkpoint.folder
+        )
         # Twice the places, since a cancelled answer's thread may outlast it by a moment.
         self._threads = ThreadPoolExecutor(2 * self.plan.answers_at_once, "granite")
         self._speaker = Worker()
         progress("Warming up", None)
         try:
             self._warm_up()
+            if not vllm_model.is_adapted(self.decoder.host):
+                raise EngineError(
+                    f"{profile.model}: its adapter's weights match none of the model's layers."
+                )
         except BaseException:
             self.close()
             raise
 
     @property
     def failure(self) -> BaseException | None:
-        return self.decoder.failure
+        return self.decoder.loop.failure
 
     async def prepare(self, conversation: Conversation, settings: Settings | None = None) -> None:
         """Transcribe what is attached so far."""
@@ -76,7 +81,7 @@ class GraniteEngine:
         return self.admission.answer(conversation, settings, self._respond)
 
     def close(self) -> None:
-        self.decoder.close()
+        self.decoder.loop.close()
         self._speaker.close()
         self._threads.shutdown(wait=False)
 
@@ -97,12 +102,12 @@ class GraniteEngine:
         request: Request,
         emit: Emit,
     ) -> T:
-        """Run a pipeline on a thread. However this ends, vLLM lets go of its requests."""
+        """Run a pipeline on a thread. However this ends, the host lets go of its requests."""
         cancelled = threading.Event()
-        ears = Ears(self.decoder, self.prompter, self._passages, cancelled)
-        self.decoder.check_running()
+        transcriber = GraniteTranscriber(self.decoder, self.prompter, self._passages, cancelled)
+        self.decoder.loop.check_running()
         try:
-            steps = steps_of(Pipeline(self._profile, request, ears))
+            steps = steps_of(Pipeline(self._profile, request, transcriber))
             return await in_thread(steps, emit, self._threads)
         finally:
             cancelled.set()
@@ -112,8 +117,4 @@ class GraniteEngine:
         identifier()
         listening = self.prompter.listening(np.zeros(SAMPLE_RATE, np.float32), TRANSCRIBE)
         for prompt in (listening, self.prompter.writing([("user", "Say hello.")])):
-            list(self.decoder.submit(decoder.Request(prompt, 2, threading.Event())))
-        if not self.decoder.host.is_adapted:
-            raise EngineError(
-                f"{self._profile.model}: its adapter's weights match none of the model's layers."
-            )
+            list(self.decoder.submit(Generation(prompt, 2, threading.Event())))

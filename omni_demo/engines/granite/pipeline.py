@@ -3,7 +3,7 @@
     sound ── adapter on ──► transcript ── adapter off ──► answer
       └───── adapter on ──► translation, which is the answer if nothing else was asked
 
-It blocks, on a thread of its own, while the decoder's thread does the work.
+It blocks, on a thread of its own, while the step loop does the work.
 """
 
 from collections import defaultdict
@@ -15,12 +15,12 @@ from tokenizers.decoders import DecodeStream
 from omni_demo.conversation import Conversation, Event, Notice, Text, Trace
 from omni_demo.engines.admission import Reply, Request
 from omni_demo.engines.fitting import fit
-from omni_demo.engines.granite import decoder
-from omni_demo.engines.granite.prompt import Prompt
-from omni_demo.engines.granite.transcriber import Ears
+from omni_demo.engines.granite.decoder import Generation
+from omni_demo.engines.granite.transcriber import GraniteTranscriber
 from omni_demo.engines.granite.translation import translating
 from omni_demo.engines.granite.wording import messages, only_sound
 from omni_demo.engines.speech.hearing import NOTHING_ASKED, hear, sounds
+from omni_demo.hosts.protocol import Prompt
 from omni_demo.media.limits import duration
 from omni_demo.profiles.schema import GraniteProfile
 
@@ -33,10 +33,12 @@ class Written:
 
 
 class Pipeline:
-    def __init__(self, profile: GraniteProfile, request: Request, ears: Ears) -> None:
+    def __init__(
+        self, profile: GraniteProfile, request: Request, transcriber: GraniteTranscriber
+    ) -> None:
         self._request = request
         self._settings = request.settings
-        self._ears = ears
+        self._transcriber = transcriber
         self._context_tokens = profile.context_tokens
         self._max_tokens = request.max_tokens
         self._temperature = request.temperature
@@ -54,7 +56,9 @@ class Pipeline:
             reply = Written()
         elif task := translating(turn, self._settings.persona, self._words):
             with stopwatch.stage("translate"):
-                reply = yield from self._translate(given, replace(self._ears, instruction=task))
+                reply = yield from self._translate(
+                    given, replace(self._transcriber, instruction=task)
+                )
         else:
             with stopwatch.stage("write"):
                 reply = yield from self._write(self._prompt(given))
@@ -74,7 +78,9 @@ class Pipeline:
         latest, _ = yield from fit(Conversation(conversation.turns[-1:]), self._count, room)
         spare = room - self._count(latest)
         transcripts = yield from hear(
-            self._ears, conversation, lambda text: len(self._ears.prompter.encode(text)) <= spare
+            self._transcriber,
+            conversation,
+            lambda text: len(self._transcriber.prompter.encode(text)) <= spare,
         )
         self._words = {digest: transcript.text for digest, transcript in transcripts.items()}
         given, notices = yield from fit(conversation, self._count, room)
@@ -84,30 +90,32 @@ class Pipeline:
         return given
 
     def _write(self, prompt: Prompt) -> Generator[Event, None, Written]:
-        max_tokens = min(self._max_tokens, self._context_tokens - len(prompt.tokens))
-        request = decoder.Request(prompt, max_tokens, self._ears.cancelled, self._temperature)
+        max_tokens = min(self._max_tokens, self._context_tokens - len(prompt))
+        generation = Generation(prompt, max_tokens, self._transcriber.cancelled, self._temperature)
         stream, tokens, logprobs = DecodeStream(skip_special_tokens=True), [], []
-        for sampled in self._ears.decoder.submit(request):
-            tokens.append(sampled.token)
-            logprobs.append(sampled.logprob or 0.0)
-            if text := stream.step(self._ears.prompter.tokenizer, sampled.token):
+        for token in self._transcriber.decoder.submit(generation):
+            tokens.append(token.id)
+            logprobs.append(token.logprob)
+            if text := stream.step(self._transcriber.prompter.tokenizer, token.id):
                 yield Text(text)
         if len(tokens) == max_tokens < self._max_tokens:
             yield Notice(f"The answer stopped at {max_tokens:,} tokens: the context is full.")
         if self._settings.trace:
             yield Trace("write", tuple(tokens), tuple(logprobs))
-        return Written(len(prompt.tokens), len(tokens), len(tokens) == max_tokens)
+        return Written(len(prompt), len(tokens), len(tokens) == max_tokens)
 
-    def _translate(self, given: Conversation, ears: Ears) -> Generator[Event, None, Written]:
+    def _translate(
+        self, given: Conversation, transcriber: GraniteTranscriber
+    ) -> Generator[Event, None, Written]:
         prompt_tokens, tokens, gap = 0, 0, ""
         for media, sound in sounds(given.turns[-1]):
             unclear = False
-            for passage in ears.decoded(sound):
+            for passage in transcriber.decoded(sound):
                 left = self._max_tokens - tokens
                 kept = replace(passage, tokens=passage.tokens[:left])
                 prompt_tokens += passage.prompt_tokens
                 tokens += len(kept.tokens)
-                words = ears.words(kept)
+                words = transcriber.words(kept)
                 if words.text:
                     yield Text(gap + words.text)
                     gap = " "
@@ -128,13 +136,13 @@ class Pipeline:
     def _listening_traces(self, given: Conversation) -> Iterator[Trace]:
         for turn in given.turns:
             for _, sound in sounds(turn):
-                for passage in self._ears.decoded(sound):
+                for passage in self._transcriber.decoded(sound):
                     if passage.prompt_tokens:
                         yield Trace("listen", passage.tokens, passage.logprobs)
 
     def _prompt(self, conversation: Conversation) -> Prompt:
         chat = messages(conversation, self._settings.persona, self._words)
-        return self._ears.prompter.writing(chat)
+        return self._transcriber.prompter.writing(chat)
 
     def _count(self, conversation: Conversation) -> int:
-        return len(self._prompt(conversation).tokens)
+        return len(self._prompt(conversation))

@@ -4,28 +4,14 @@ The template yields one string, in which a typed <|audio|> could not be told fro
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
-import torch
+import numpy as np
 from tokenizers import Tokenizer
 from transformers import GraniteSpeechProcessor
 
 from omni_demo.engines.granite.wording import LISTENING_SYSTEM, Message
+from omni_demo.hosts.protocol import Piece, Prompt
 from omni_demo.media import Samples, Sound
-
-
-@dataclass(frozen=True, eq=False)
-class Audio:
-    digest: str
-    features: torch.Tensor  # (frames, 160): 50 a second
-    offset: int
-    length: int  # in tokens: 10 a second
-
-
-@dataclass(frozen=True, eq=False)
-class Prompt:
-    tokens: list[int]
-    audio: Audio | None = None
 
 
 class Prompter:
@@ -43,15 +29,17 @@ class Prompter:
         return self.tokenizer.encode(text, add_special_tokens=False).ids
 
     def writing(self, messages: Sequence[Message]) -> Prompt:
-        return Prompt(self._chat([(role, self.encode(text)) for role, text in messages]))
+        return Prompt(np.array(self._chat([(role, self.encode(text)) for role, text in messages])))
 
     def listening(self, speech: Samples, instruction: str) -> Prompt:
         extracted = self._extractor(speech)
+        # (frames, 160) at 50 a second, which make 10 tokens a second
         (features,), (length,) = extracted["input_features"], extracted["audio_embed_sizes"]
         question = [self._audio] * length + self.encode(instruction)
         tokens = self._chat([("system", self.encode(LISTENING_SYSTEM)), ("user", question)])
         digest = Sound("", speech).digest
-        return Prompt(tokens, Audio(digest, features, tokens.index(self._audio), length))
+        piece = Piece(digest, tokens.index(self._audio), length, {"features": features})
+        return Prompt(np.array(tokens), (piece,))
 
     def _chat(self, turns: list[tuple[str, list[int]]]) -> list[int]:
         tokens = []

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 
-from omni_demo.engines.granite.decoder import Decoder, Request
+from omni_demo.engines.granite.decoder import Decoder, Generation
 from omni_demo.engines.granite.passages import Key, Passage, PassageCache, cut, without_loops
 from omni_demo.engines.granite.prompt import Prompter
 from omni_demo.engines.granite.wording import TRANSCRIBE
@@ -16,8 +16,8 @@ PASSAGES_AT_ONCE = 8  # of one recording, which leaves room in the batch for oth
 
 
 @dataclass(frozen=True)
-class Ears:
-    """One answer's. Blocking; to `cascade.hearing`, it is a listener like Whisper."""
+class GraniteTranscriber:
+    """One answer's. Blocking; to `speech.hearing`, it is a transcriber like Whisper."""
 
     decoder: Decoder
     prompter: Prompter
@@ -51,29 +51,29 @@ class Ears:
 
     def _decode_from(self, sound: Sound, start: int) -> Iterator[Passage]:
         batch = islice(cut(sound, start), PASSAGES_AT_ONCE)
-        for request, end in [(self._submit(speech), end) for speech, end in batch]:
-            passage = _awaited(request, end) if request else Passage(end)
+        for generation, end in [(self._submit(speech), end) for speech, end in batch]:
+            passage = _awaited(generation, end) if generation else Passage(end)
             self.cache.put(self._key(sound, start), passage)
             yield passage
             start = end
 
-    def _submit(self, speech: Samples) -> Request | None:
+    def _submit(self, speech: Samples) -> Generation | None:
         if not len(speech):  # the model would invent words for it
             return None
         prompt = self.prompter.listening(speech, self.instruction)
         most_tokens = 10 + int(MOST_TOKENS_PER_SECOND * len(speech) / SAMPLE_RATE)
-        return self.decoder.submit(Request(prompt, most_tokens, self.cancelled))
+        return self.decoder.submit(Generation(prompt, most_tokens, self.cancelled))
 
     def _key(self, sound: Sound, start: int) -> Key:
         return sound.digest, self.instruction, start
 
 
-def _awaited(request: Request, end: int) -> Passage:
-    sampled = list(request)
+def _awaited(generation: Generation, end: int) -> Passage:
+    tokens = list(generation)
     return Passage(
         end,
-        prompt_tokens=len(request.prompt.tokens),
-        tokens=tuple(one.token for one in sampled),
-        logprobs=tuple(one.logprob or 0.0 for one in sampled),
-        ran_on=any(one.finish == "length" for one in sampled),
+        prompt_tokens=len(generation.prompt),
+        tokens=tuple(token.id for token in tokens),
+        logprobs=tuple(token.logprob for token in tokens),
+        ran_on=len(tokens) == generation.max_tokens,
     )

@@ -7,74 +7,47 @@ from typing import Any
 from unittest.mock import patch
 
 import torch
-from vllm.inputs.engine import mm_input, tokens_input
 from vllm.model_executor.models.granite_speech import GraniteSpeechForConditionalGeneration
 from vllm.model_executor.models.utils import WeightsMapper
-from vllm.multimodal.inputs import (
-    MultiModalBatchedField,
-    MultiModalFieldElem,
-    MultiModalKwargsItem,
-    MultiModalKwargsItems,
-    PlaceholderRange,
-)
 from vllm.platforms import current_platform
 
 from omni_demo.engines.granite.checkpoint import Checkpoint
 from omni_demo.engines.granite.memory import ADAPTER_SLOTS
-from omni_demo.engines.granite.prompt import Prompt
 from omni_demo.hosts.memory import Plan
-from omni_demo.hosts.vllm.host import Host
-from omni_demo.hosts.vllm.weights import Weights, load_all
+from omni_demo.hosts.protocol import Host
+from omni_demo.hosts.vllm.host import VllmHost
+from omni_demo.hosts.vllm.modeling import Weights, load_all
+from omni_demo.hosts.vllm.startup import engine_arguments
 from omni_demo.profiles.schema import GraniteProfile
 
 PLAIN_TORCH_ADAPTERS = "vllm.lora.punica_wrapper.punica_cpu.PunicaWrapperCPU"
 
 
-class GraniteHost(Host):
-    def __init__(self, checkpoint: Checkpoint, profile: GraniteProfile, plan: Plan) -> None:
-        self._folder = checkpoint.folder
-        options: dict[str, Any] = {
-            "hf_overrides": {"architectures": [OmniDemoGranite.__name__]},
-            "mm_processor_cache_gb": 0,
-            "skip_mm_profiling": True,  # it would encode 500 s at once, and a passage has 30
-            "enable_lora": True,
-            "max_loras": ADAPTER_SLOTS,
-            "max_lora_rank": checkpoint.adapter_rank,
-            # By default every layer would run the adapter's kernels, most of them to add zero.
-            "lora_target_modules": checkpoint.adapted_modules,
-        }
-        adapters = current_platform.get_punica_wrapper()
-        if profile.dtype == "float32":  # the GPU's kernels for adapters take only 16-bit values
-            adapters, options["enforce_eager"] = PLAIN_TORCH_ADAPTERS, True
-        decoder = checkpoint.config.text_config
-        with patch.object(current_platform, "get_punica_wrapper", lambda: adapters):
-            super().__init__(
-                OmniDemoGranite, self._folder, profile, profile.decoder, plan, decoder, **options
-            )
-
-    @property
-    def is_adapted(self) -> bool:
-        """vLLM takes an adapter whose weights match no layer, and then adds nothing."""
-        layers = self.model.lora_manager.modules.values()
-        return any(part.any() for layer in layers for part in layer.lora_b_stacked)
-
-    def add_prompt(self, request_id: str, prompt: Prompt, **sampling: Any) -> None:
-        """The adapter is on exactly when there is sound. The prefix cache's keys include it."""
-        adapter = self._folder if prompt.audio else None
-        self.add(request_id, _engine_input(prompt), logprobs=True, adapter=adapter, **sampling)
+def load_decoder(checkpoint: Checkpoint, profile: GraniteProfile, plan: Plan) -> VllmHost:
+    options: dict[str, Any] = {
+        "hf_overrides": {"architectures": [OmniDemoGranite.__name__]},
+        "mm_processor_cache_gb": 0,
+        "skip_mm_profiling": True,  # it would encode 500 s at once, and a passage has 30
+        "enable_lora": True,
+        "max_loras": ADAPTER_SLOTS,
+        "max_lora_rank": checkpoint.adapter_rank,
+        # By default every layer would run the adapter's kernels, most of them to add zero.
+        "lora_target_modules": checkpoint.adapted_modules,
+    }
+    adapters = current_platform.get_punica_wrapper()
+    if profile.dtype == "float32":  # the GPU's kernels for adapters take only 16-bit values
+        adapters, options["enforce_eager"] = PLAIN_TORCH_ADAPTERS, True
+    config = checkpoint.config.text_config
+    arguments = engine_arguments(checkpoint.folder, profile, profile.decoder, plan, config, options)
+    with patch.object(current_platform, "get_punica_wrapper", lambda: adapters):
+        return VllmHost(OmniDemoGranite, arguments, modality="audio")
 
 
-def _engine_input(prompt: Prompt) -> Any:
-    """The prompt in the form that vLLM's own processor would hand to the engine."""
-    if not (audio := prompt.audio):
-        return tokens_input(prompt.tokens)
-    features = MultiModalFieldElem(data=audio.features, field=MultiModalBatchedField())
-    return mm_input(
-        prompt.tokens,
-        MultiModalKwargsItems({"audio": [MultiModalKwargsItem({"features": features})]}),
-        {"audio": [audio.digest]},
-        {"audio": [PlaceholderRange(audio.offset, audio.length)]},
-    )
+def is_adapted(host: Host) -> bool:
+    """vLLM takes an adapter whose weights match no layer, and then adds nothing."""
+    assert isinstance(host, VllmHost)
+    layers = host.model.lora_manager.modules.values()
+    return any(part.any() for layer in layers for part in layer.lora_b_stacked)
 
 
 class OmniDemoGranite(GraniteSpeechForConditionalGeneration):

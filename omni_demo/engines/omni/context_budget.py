@@ -14,7 +14,7 @@ SHORTEST_REPLY = 64  # tokens that even the largest message leaves room for
 MARGIN = 4  # the talker's two opening steps, and each stage's last token
 
 
-class Room:
+class ContextBudget:
     def __init__(self, profile: OmniProfile, prompter: Prompter, settings: Settings) -> None:
         self._prompter = prompter
         self._persona = settings.persona

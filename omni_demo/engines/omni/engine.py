@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import aclosing
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
 
@@ -12,12 +12,17 @@ import numpy as np
 from omni_demo.conversation import Conversation, Event, Notice, Settings, Turn
 from omni_demo.engines.admission import Admission, Reply, Request
 from omni_demo.engines.download import fetch
-from omni_demo.engines.omni.context_budget import Room
+from omni_demo.engines.omni.context_budget import ContextBudget
 from omni_demo.engines.omni.job import Job
+from omni_demo.engines.omni.pipeline import HandOver, Pipeline
 from omni_demo.engines.omni.qwen2_5.checkpoint import FILES, Checkpoint
+from omni_demo.engines.omni.qwen2_5.code2wav.stage import Code2WavStage
 from omni_demo.engines.omni.qwen2_5.memory import omni_parts
 from omni_demo.engines.omni.qwen2_5.prompt import Prompter
-from omni_demo.engines.omni.transcript_fallback import StandIns
+from omni_demo.engines.omni.qwen2_5.talker import Talker
+from omni_demo.engines.omni.qwen2_5.thinker import Thinker
+from omni_demo.engines.omni.scheduling import Scheduler
+from omni_demo.engines.omni.transcript_fallback import TranscriptFallback
 from omni_demo.engines.protocol import Abilities, Progress
 from omni_demo.engines.relay import in_thread
 from omni_demo.engines.speech.language import Language
@@ -29,8 +34,6 @@ from omni_demo.profiles.schema import OmniProfile
 class OmniEngine:
     def __init__(self, profile: OmniProfile, progress: Progress) -> None:
         gpu = check_machine(profile)
-        from omni_demo.engines.omni.pipeline import Pipeline  # needs vLLM
-
         self._profile = profile
         checkpoint = Checkpoint(fetch(profile.model, FILES, progress))
         self.plan = fitted_plan(profile, omni_parts(checkpoint.config, profile), gpu)
@@ -42,9 +45,10 @@ class OmniEngine:
             context_tokens=profile.context_tokens,
             plan=self.plan,
         )
-        self._stand_ins = StandIns(profile.transcriber)
+        self._fallback = TranscriptFallback(profile.transcriber)
         self.admission = Admission(profile, self.plan.answers_at_once)
-        self.pipeline = Pipeline(checkpoint, profile, self.plan, self._prompter, progress)
+        self._scheduler = Scheduler(partial(self._load, checkpoint, progress))
+        self.pipeline = self._scheduler.pipeline
         progress("Warming up", None)
         with ThreadPoolExecutor(1) as thread:  # the caller's thread may be running an event loop
             if error := thread.submit(asyncio.run, self._warm_up()).exception():
@@ -53,45 +57,41 @@ class OmniEngine:
 
     @property
     def failure(self) -> BaseException | None:
-        return self.pipeline.failure
+        return self._scheduler.failure
 
     async def prepare(self, conversation: Conversation, settings: Settings | None = None) -> None:
         """Leave the prompt so far in the prefix caches of both the thinker and the talker."""
-        await self.admission.prepare(conversation, settings, partial(self._respond, rehearsal=True))
+        prefill = partial(self._respond, prefill_only=True)
+        await self.admission.prepare(conversation, settings, prefill)
 
     def answer(self, conversation: Conversation, settings: Settings) -> AsyncGenerator[Event, None]:
         return self.admission.answer(conversation, settings, self._respond)
 
     def close(self) -> None:
-        self._stand_ins.close()
-        self.pipeline.close()
+        self._scheduler.close()
+        self._fallback.close()
 
-    async def _respond(self, request: Request, rehearsal: bool = False) -> Reply:
+    async def _respond(self, request: Request, prefill_only: bool = False) -> Reply:
         voice, emit = request.voice(self.abilities.voices), request.emit
         settings = replace(request.settings, speak=voice is not None)
-        room = Room(self._profile, self._prompter, settings)
+        budget = ContextBudget(self._profile, self._prompter, settings)
+        conversation = await self._fallback.apply(request, budget.holds)  # slow, so before a place
         async with self.admission.queue.place:
             with request.stopwatch.stage("lay out"):
-                async for news in self._stand_ins.applied(request.conversation, room.holds):
-                    if isinstance(news, Conversation):
-                        given, notices, max_tokens = await in_thread(room.share(news), emit)
-                    else:
-                        emit(news)
+                given, notices, max_tokens = await in_thread(budget.share(conversation), emit)
                 prompt = await asyncio.to_thread(self._prompter.build, given, settings.persona)
             for notice in notices:
                 emit(notice)
             job = Job(
                 prompt=prompt,
-                max_tokens=1 if rehearsal else max_tokens,
+                max_tokens=1 if prefill_only else max_tokens,
                 temperature=request.temperature,
                 voice=voice,
                 trace=settings.trace,
-                rehearsal=rehearsal,
+                prefill_only=prefill_only,
                 stopwatch=request.stopwatch,
             )
-            async with aclosing(self._run(job)) as events:
-                async for event in events:
-                    emit(event)
+            await self._scheduler.run(job, emit)
         if job.finish == "length" and max_tokens < request.max_tokens:
             emit(Notice(f"The context had room for only {max_tokens} tokens of answer."))
         if voice is not None and await asyncio.to_thread(self._is_foreign, job.tokens):
@@ -102,18 +102,25 @@ class OmniEngine:
         text, spoken = self._prompter.tokenizer.decode(tokens), self._profile.spoken_languages
         return bool(spoken) and all(Language(code, "", "").is_foreign(text) for code in spoken)
 
-    async def _run(self, job: Job) -> AsyncGenerator[Event, None]:
-        outbox: asyncio.Queue[Event | Exception | None] = asyncio.Queue()
-        loop = asyncio.get_running_loop()
-        job.deliver = lambda item: loop.call_soon_threadsafe(outbox.put_nowait, item)
-        self.pipeline.submit(job)
-        try:
-            while (item := await outbox.get()) is not None:
-                if isinstance(item, Exception):
-                    raise item
-                yield item
-        finally:
-            self.pipeline.release(job)
+    def _load(
+        self, checkpoint: Checkpoint, progress: Progress, loaded: ExitStack, hand_over: HandOver
+    ) -> Pipeline:
+        from omni_demo.engines.omni.qwen2_5 import vllm_model  # the one import that needs vLLM
+
+        profile, plan = self._profile, self.plan
+        progress("Loading the thinker", None)
+        thinker_host = loaded.enter_context(
+            closing(vllm_model.load_thinker(checkpoint, profile, plan))
+        )
+        pipeline = Pipeline(Thinker(thinker_host, self._prompter))
+        if not profile.text_only:
+            progress("Loading the talker", None)
+            host = loaded.enter_context(closing(vllm_model.load_talker(checkpoint, profile, plan)))
+            talker = Talker(host, checkpoint, profile.talker, thinker_host.embed)
+            progress("Loading code2wav", None)
+            code2wav = Code2WavStage(checkpoint, profile, plan, host.device)
+            pipeline.add_speech(talker, loaded.enter_context(closing(code2wav)), hand_over)
+        return pipeline
 
     async def _warm_up(self) -> None:
         """Run both encoders and all three stages once, so that the first user does not."""

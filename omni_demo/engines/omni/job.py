@@ -1,71 +1,75 @@
-"""One answer on its way through the three stages."""
+"""One answer on its way through the three stages, and its way back to whoever asked."""
 
-import itertools
+import asyncio
+import threading
 import time
 import uuid
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-import torch
-
-from omni_demo.conversation import Event
-from omni_demo.engines.omni.qwen2_5.code2wav import CODES_PER_SECOND
-from omni_demo.engines.omni.qwen2_5.prompt import Prompt
+from omni_demo.conversation import Event, Speech
+from omni_demo.engines.relay import Emit
 from omni_demo.engines.stopwatch import Stopwatch
+from omni_demo.hosts.protocol import Prompt
 
 
 @dataclass(eq=False, kw_only=True)
 class Job:
+    """Make it on the event loop that waits for it. The stages may then use it from any thread."""
+
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
     prompt: Prompt
     max_tokens: int
     temperature: float
     voice: str | None  # None for an answer in text alone
     trace: bool = False
-    rehearsal: bool = False  # only fills the caches: stops at the first code
-    stopwatch: Stopwatch = field(default_factory=Stopwatch)
-    # Takes events, then None at the end or an exception in its place. Called from any thread.
-    deliver: Callable[[Event | Exception | None], object] = lambda item: None
-    dropped: bool = False  # cancelled or failed: every stage lets go of it
-    _stages_done: Iterator[int] = field(default_factory=lambda: itertools.count(1))
+    prefill_only: bool = False  # only fills the caches: stops at the first code
+    stopwatch: Stopwatch
 
     # Written by the thinker.
     tokens: list[int] = field(default_factory=list)
-    token_logprobs: list[float] = field(default_factory=list)
     finish: Literal["stop", "length"] | None = None
-    # The talker's inputs: the prompt's rows, the voice, the reply's rows, text end, text pad.
-    rows: torch.Tensor = field(default_factory=lambda: torch.empty(0))  # (rows, hidden)
-    rows_ready: int = 0
-
     # Written by the talker.
     codes: list[int] = field(default_factory=list)
-    code_logprobs: list[float] = field(default_factory=list)
-
-    # Written by code2wav.
+    # Written as sound is sent.
     first_sound_at: float | None = None  # by time.monotonic
     sound_seconds: float = 0.0
 
-    @property
-    def first_reply_row(self) -> int:
-        return len(self.prompt) + 1
+    def __post_init__(self) -> None:
+        self.is_closed = False  # it ended, failed or was cancelled: nothing more is sent
+        self._unfinished = {"text", "speech"} if self.voice else {"text"}
+        self._event_loop = asyncio.get_running_loop()
+        self._outbox: asyncio.Queue[Event | Exception | None] = asyncio.Queue()  # None ends it
+        self._lock = threading.Lock()
 
-    def send(self, item: Event | Exception | None) -> None:
-        if not self.dropped:
-            self.deliver(item)
+    def send(self, event: Event) -> None:
+        if isinstance(event, Speech):
+            self.first_sound_at = self.first_sound_at or time.monotonic()
+            self.sound_seconds += event.seconds
+        self._post(event)
+
+    def finished(self, part: Literal["text", "speech"]) -> None:
+        """The job ends when both have, in either order."""
+        self._unfinished.discard(part)
+        if not self._unfinished:
+            self._post(None)
 
     def fail(self, error: Exception) -> None:
-        self.send(error)
-        self.dropped = True
+        self._post(error)
+        self.close()
 
-    def stage_done(self) -> None:
-        """Called once as the text ends and once as the speech does, in either order."""
-        if next(self._stages_done) == (2 if self.voice and self.tokens else 1):
-            self.send(None)
+    def close(self) -> None:
+        with self._lock:
+            self.is_closed = True
 
-    @property
-    def lead_s(self) -> float:
-        """How far the talker is ahead of the listener."""
-        if self.first_sound_at is None:
-            return 0.0
-        return len(self.codes) / CODES_PER_SECOND - (time.monotonic() - self.first_sound_at)
+    async def relay_to(self, emit: Emit) -> None:
+        """Emit what the stages send until the job ends, or raise what it failed with."""
+        while (item := await self._outbox.get()) is not None:
+            if isinstance(item, Exception):
+                raise item
+            emit(item)
+
+    def _post(self, item: Event | Exception | None) -> None:
+        with self._lock:  # once the job is closed, its event loop may be too
+            if not self.is_closed:
+                self._event_loop.call_soon_threadsafe(self._outbox.put_nowait, item)

@@ -1,164 +1,76 @@
-"""thinker → talker → code2wav, all at work on the same answers at once.
+"""thinker → talker → code2wav: what each stage takes and gives. All work on an answer at once.
 
-    thinker    t t t t t t t t t t t t t t t t t t t t t t t t t t t t t t       text
+    prompt ─► thinker ─► rows ─► talker ─► codes ─► code2wav ─► Speech
+                 └─► Text
+
+    thinker    t t t t t t t t t t t t t t t t t t t t t t t t t t t t t t       one row a token
     talker       c c c c c c c c c c c c c c c c c c c c c c c c c c c c c c c   one code a row
     code2wav                                                    [sound] [sound]  after 24 codes
 
-One thread steps both vLLM engines in turn, because they share process-wide state.
+Each step serves a batch of answers. `scheduling.py` decides whose step comes next, and where.
 """
 
-import logging
-import queue
-import threading
-import time
-from contextlib import ExitStack
+from collections.abc import Callable
 
-import torch
-
-from omni_demo.engines.omni.code2wav_stage import Voicer
+from omni_demo.conversation import Speech, Text
 from omni_demo.engines.omni.job import Job
-from omni_demo.engines.omni.qwen2_5.checkpoint import Checkpoint
-from omni_demo.engines.omni.qwen2_5.prompt import Prompter
+from omni_demo.engines.omni.qwen2_5.code2wav import SAMPLE_RATE
+from omni_demo.engines.omni.qwen2_5.code2wav.stage import Code2WavStage
 from omni_demo.engines.omni.qwen2_5.talker import Talker
 from omni_demo.engines.omni.qwen2_5.thinker import Thinker
-from omni_demo.engines.protocol import Progress
-from omni_demo.errors import log_without_words
-from omni_demo.hosts.loop import start_thread, stopped
-from omni_demo.hosts.memory import Plan
-from omni_demo.profiles.schema import OmniProfile
 
-SAFE_LEAD_S = 1.0  # a talker this far ahead of its listener can wait out a prefill step
-MAX_TALKER_STEPS = 3  # to one of the thinker's
-PREFILL_REST = 3  # while a talker is short of lead, prefill rests this many times as long as it ran
-
-logger = logging.getLogger(__name__)
+# Has code2wav's thread call a function, with the arguments that follow it.
+HandOver = Callable[..., None]
 
 
 class Pipeline:
-    def __init__(
-        self,
-        checkpoint: Checkpoint,
-        profile: OmniProfile,
-        plan: Plan,
-        prompter: Prompter,
-        progress: Progress,
-    ) -> None:
-        self.failure: BaseException | None = None
-        self._closing = False
-        self._inbox: queue.SimpleQueue[Job | None] = queue.SimpleQueue()  # None only wakes
-        self._jobs: set[Job] = set()  # all that were submitted and not yet released
-        self._lock = threading.Lock()
-        self._prefill_rests_until = 0.0
-        self._speaks = not profile.text_only  # if not, there is no talker and no voicer
+    """Under `text_only` there is a thinker alone, and no job has a voice."""
 
-        def load(loaded: ExitStack) -> None:
-            progress("Loading the thinker", None)
-            self.thinker = Thinker(checkpoint, profile, plan, prompter)
-            loaded.callback(self.thinker.host.close)
-            if not self._speaks:
-                return
-            progress("Loading the talker", None)
-            self.talker = Talker(checkpoint, profile, plan)
-            loaded.callback(self.talker.host.close)
-            if self.thinker.device.type == "cpu":  # each of our two threads gets a team of its own
-                loaded.callback(torch.set_num_threads, threads := torch.get_num_threads())
-                torch.set_num_threads(max(1, threads // 2))
-            progress("Loading code2wav", None)
-            self.voicer = Voicer(checkpoint, profile, plan, self.thinker.device, self._die)
-            loaded.callback(self.voicer.close)
+    def __init__(self, thinker: Thinker) -> None:
+        self.thinker = thinker
+        self.speaks = False
 
-        self._thread = start_thread(load, self._serve)
+    def add_speech(self, talker: Talker, code2wav: Code2WavStage, hand_over: HandOver) -> None:
+        self.talker, self.code2wav, self._hand_over = talker, code2wav, hand_over
+        self.speaks = True
 
-    def submit(self, job: Job) -> None:
-        with self._lock:
-            if self._closing:
-                raise stopped(self.failure)
-            self._jobs.add(job)
-        self._inbox.put(job)
-
-    def release(self, job: Job) -> None:
-        """Free what the job holds in every stage, whether or not it has ended."""
-        job.dropped = True
-        with self._lock:
-            self._jobs.discard(job)
-        self._inbox.put(None)
+    def start(self, job: Job) -> None:
+        self.thinker.start(job)
         if job.voice:
-            self.voicer.notify(job)
+            self.talker.start(job)  # it waits for the prompt's rows, and the reply's first
 
-    def close(self) -> None:
-        self._stop(None)
-        self._thread.join()
+    def think(self, prefill: bool) -> None:
+        """Text goes to the user, and rows to the talker."""
+        for job, text, rows, is_last in self.thinker.step(prefill):
+            if text:
+                job.send(Text(text))
+            if rows is not None:
+                self.talker.take_rows(job, rows)
+            if is_last:
+                if job.voice and job.tokens:
+                    self.talker.take_end_of_text(job)
+                else:
+                    job.finished("speech")  # there is nothing to say
+                job.finished("text")
 
-    def _serve(self) -> None:
-        try:
-            while not self._closing:
-                self._take_orders()
-                self._think()
-                if self._speaks:
-                    self._talk()
-                if self._speaks and self.thinker.device.type == "cpu":
-                    # Without CUDA graphs both threads need the interpreter: turns are quicker.
-                    self.voicer.idle.wait(timeout=1)
-        except Exception as error:  # noqa: BLE001 (passed to all who wait)
-            self._die(error)
-
-    def _take_orders(self) -> None:
-        stages: list[Thinker | Talker] = (
-            [self.thinker, self.talker] if self._speaks else [self.thinker]
-        )
-        idle = not any(stage.host.busy for stage in stages)
-        while idle or not self._inbox.empty():
-            idle = False
-            if job := self._inbox.get():
-                _start(self.thinker, job)
+    def talk(self) -> None:
+        """Codes go to code2wav."""
+        for job, codes, is_last in self.talker.step():
+            if job.prefill_only or not job.codes:
+                job.finished("speech")
             else:
-                for stage in stages:
-                    stage.release_dropped()
+                self._hand_over(self.code2wav.take_codes, job, codes, is_last)
 
-    def _think(self) -> None:
-        if not self.thinker.host.busy:
-            return
-        # A long prompt must not starve those who speak, nor they it.
-        started = time.monotonic()
-        talking = self.talker.jobs if self._speaks else []
-        may_prefill = started >= self._prefill_rests_until or not _short(talking)
-        for job in self.thinker.step(may_prefill):
-            if job.voice and len(job.tokens) + bool(job.finish) == 2:  # the first reply row is in
-                _start(self.talker, job)
-            if job.finish:
-                job.stage_done()
-        if self.thinker.prefilled:
-            now = time.monotonic()
-            self._prefill_rests_until = now + PREFILL_REST * (now - started)
+    def speak(self, jobs: list[Job]) -> None:
+        """Sound goes to the user. The first job is served, and any that can share its batch."""
+        for job, samples, is_last in self.code2wav.step(jobs):
+            job.send(Speech(samples, SAMPLE_RATE))
+            if is_last:
+                job.finished("speech")
 
-    def _talk(self) -> None:
-        for extra in range(MAX_TALKER_STEPS):
-            if not self.talker.host.busy or (extra and not _short(self.talker.ready)):
-                return
-            for job, ended in self.talker.step():
-                if not job.rehearsal:
-                    self.voicer.notify(job, ended)
-                elif ended:
-                    job.stage_done()
-
-    def _die(self, error: Exception) -> None:
-        log_without_words(logger, error)
-        self._stop(error)
-
-    def _stop(self, failure: Exception | None) -> None:
-        with self._lock:
-            self.failure, self._closing = self.failure or failure, True
-            for job in self._jobs:
-                job.fail(stopped(failure))
-        self._inbox.put(None)
-
-
-def _start(stage: Thinker | Talker, job: Job) -> None:
-    try:
-        stage.start(job)
-    except Exception as error:  # noqa: BLE001 (refused before any step, so it fails alone)
-        job.fail(error)
-
-
-def _short(jobs: list[Job]) -> bool:
-    return any(job.lead_s < SAFE_LEAD_S for job in jobs)
+    def abort(self, job: Job) -> None:
+        """Free what the job holds in every stage, whether or not it has ended."""
+        self.thinker.abort(job)
+        if job.voice:
+            self.talker.abort(job)
+            self._hand_over(self.code2wav.abort, job)

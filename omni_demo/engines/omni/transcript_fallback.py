@@ -1,12 +1,13 @@
 """Text in place of sound that the thinker cannot use: too long for its context, or empty."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable, Generator
+from collections.abc import Callable, Generator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cached_property
 
 from omni_demo.conversation import Conversation, Event, Notice, Part, Turn, Working
+from omni_demo.engines.admission import Request
 from omni_demo.engines.protocol import no_progress
 from omni_demo.engines.speech.hearing import hear_turn, sounds
 from omni_demo.engines.speech.transcriber import WhisperTranscriber
@@ -17,36 +18,37 @@ Fits = Callable[[Turn], bool]
 Steps = Generator[Event | Turn | None, None, None]
 
 
-class StandIns:
-    def __init__(self, transcriber: str) -> None:
-        self._transcriber = transcriber
-        self._thread = ThreadPoolExecutor(1, "transcriber")  # the listener serves one at a time
+class TranscriptFallback:
+    def __init__(self, source: str) -> None:
+        self._source = source
+        # Whisper serves one at a time. Requests take turns, a passage each, and can be cancelled
+        # between two.
+        self._thread = ThreadPoolExecutor(1, "transcriber")
 
-    async def applied(
-        self, conversation: Conversation, fits: Fits
-    ) -> AsyncGenerator[Event | Conversation, None]:
-        """News of the latest turn, then the conversation. Earlier transcripts come from a cache."""
-        conversation, notices = await asyncio.to_thread(with_emptiness_told, conversation)
+    async def apply(self, request: Request, fits: Fits) -> Conversation:
+        """Emits news of the latest turn. The transcripts of earlier ones come from a cache."""
+        conversation, notices = await asyncio.to_thread(with_emptiness_told, request.conversation)
         for notice in notices:
-            yield notice
+            request.emit(notice)
         turns = []
         for number, turn in enumerate(conversation.turns, start=1):
             is_latest = number == len(conversation.turns)
             if any(sounds(turn)) and not await asyncio.to_thread(fits, turn):
                 steps = self._transcribed(turn, fits, is_latest)
-                while not isinstance(step := await self._next(steps), Turn):
-                    if step and (is_latest or isinstance(step, Working)):
-                        yield step
+                with request.stopwatch.stage("listen"):
+                    while not isinstance(step := await self._next(steps), Turn):
+                        if step and (is_latest or isinstance(step, Working)):
+                            request.emit(step)
                 turn = step
             turns.append(turn)
-        yield Conversation(tuple(turns))
+        return Conversation(tuple(turns))
 
     def close(self) -> None:
         self._thread.shutdown(cancel_futures=True)
 
     @cached_property
-    def _listener(self) -> WhisperTranscriber:
-        return WhisperTranscriber(self._transcriber, no_progress)  # few conversations need it
+    def _transcriber(self) -> WhisperTranscriber:
+        return WhisperTranscriber(self._source, no_progress)  # few conversations need it
 
     async def _next(self, steps: Steps) -> Event | Turn | None:
         return await asyncio.wrap_future(self._thread.submit(next, steps))
@@ -63,10 +65,10 @@ class StandIns:
             yield Notice(
                 f"{media.name}: too long for the model to hear, so Whisper transcribes it."
             )
-            if "_listener" not in vars(self):
+            if "_transcriber" not in vars(self):
                 yield Working("Loading Whisper, after a download if this is its first use", 0)
             heard = yield from hear_turn(
-                self._listener,
+                self._transcriber,
                 Turn.question("", [media]),
                 lambda text: fits(replace(muted, parts=(*muted.parts, text))),
                 is_latest,

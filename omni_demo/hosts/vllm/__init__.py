@@ -1,4 +1,4 @@
-"""Everything that depends on vLLM's internals. docs/omni.md lists the assumptions."""
+"""The host protocol on vLLM, inside this process. docs/vllm.md lists what we assume of it."""
 
 import os
 
@@ -8,6 +8,5 @@ os.environ["VLLM_USE_V2_MODEL_RUNNER"] = "0"  # V1 runs on a CPU too, so it is t
 os.environ["VLLM_LOGGING_STREAM"] = "ext://sys.stderr"
 os.environ.setdefault("VLLM_LOGGING_LEVEL", "ERROR")
 os.environ.setdefault("VLLM_USE_FLASHINFER_SAMPLER", "0")  # it compiles itself, and needs nvcc
-os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
 os.environ.setdefault("VLLM_HOST_IP", "127.0.0.1")
 os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")  # a group of one needs no open port

@@ -1,171 +1,224 @@
-"""A vLLM engine inside this process. Two may share a device, if they share a thread too."""
+"""The Host protocol on a vLLM engine. Two may share a device, if they share a thread too."""
 
-import math
+import hashlib
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
-from transformers import PreTrainedConfig
-from vllm import EngineArgs, LLMEngine, ModelRegistry, SamplingParams, _custom_ops
-from vllm.compilation.cuda_graph import CUDAGraphWrapper
+from vllm import EngineArgs, SamplingParams
+from vllm.inputs.engine import mm_input, tokens_input
 from vllm.lora.request import LoRARequest
-from vllm.platforms import current_platform
+from vllm.multimodal.inputs import (
+    MultiModalBatchedField,
+    MultiModalFieldElem,
+    MultiModalKwargsItem,
+    MultiModalKwargsItems,
+    PlaceholderRange,
+)
 from vllm.sampling_params import RequestOutputKind
 from vllm.v1.worker import workspace
 
-from omni_demo.errors import InputError
-from omni_demo.hosts.gpu import THREADS_BESIDE_GPU
-from omni_demo.hosts.memory import Plan, kv_bytes_per_token
-from omni_demo.hosts.vllm.scheduler import GatedScheduler, Work
-from omni_demo.profiles.schema import HostedProfile, Stage
-
-BLOCK_TOKENS = 32
-
-# On a CPU, oneDNN would keep a kernel for each layer and batch size: memory that grows with use.
-_custom_ops._supports_onednn = False
+from omni_demo.hosts.protocol import HostRequest, Output
+from omni_demo.hosts.vllm.scheduler import Work
+from omni_demo.hosts.vllm.startup import BLOCK_TOKENS, start_engine, stop_engine
 
 
-@dataclass(frozen=True)
-class Sampled:
-    request_id: str
-    token: int
-    logprob: float | None
-    finish: str | None  # "stop" or "length"
+@dataclass
+class _Rows:
+    """A request's input rows. All are kept, since vLLM may preempt it and compute it anew."""
+
+    buffer: torch.Tensor  # (most rows, width)
+    positions: np.ndarray  # (prompt + most tokens, 3)
+    supplied: int = 0
+    is_complete: bool = False
+
+    def between(self, start: int, end: int) -> torch.Tensor:
+        last = self.supplied - 1
+        if end - start == 1:
+            return self.buffer[min(start, last)][None]
+        return self.buffer[torch.arange(start, end, device=self.buffer.device).clamp(max=last)]
 
 
-class Host:
+@dataclass
+class _Running:
+    request: HostRequest
+    length: int  # of the prompt and what has been sampled
+    hidden_given: int = 0
+
+
+class VllmHost:
     def __init__(
-        self,
-        model_class: type[torch.nn.Module],
-        folder: Path,
-        profile: HostedProfile,
-        stage: Stage,
-        plan: Plan,
-        config: PreTrainedConfig,
-        *,
-        may_run: Callable[[str, int], bool] = lambda request_id, tokens: True,
-        on_scheduled: Callable[[list[Work]], None] = lambda work: None,
-        **options: Any,
+        self, model_class: type[torch.nn.Module], arguments: EngineArgs, modality: str = ""
     ) -> None:
-        ModelRegistry.register_model(model_class.__name__, model_class)
-        if profile.dtype == "float32":  # a GPU would otherwise round products to 10 bits
-            torch.backends.cudnn.allow_tf32 = False
-            os.environ.setdefault("TRITON_F32_DEFAULT", "ieee")
-        arguments = engine_arguments(folder, profile, stage, plan, config, options)
-        with _process_kept_as_it_was():
-            self._engine = LLMEngine.from_engine_args(arguments)
+        """`modality` is vLLM's name for the kind of media that every piece passes for."""
+        self._engine = start_engine(model_class, arguments)
         # The next engine replaces this global, whose memory our CUDA graphs point into.
         self._workspace = workspace._manager
-        self.model = self._engine.model_executor.driver_worker.get_model()
+        self._modality = modality
+        worker = self._engine.model_executor.driver_worker
+        self.model = worker.get_model()
+        self.device: torch.device = worker.model_runner.device
         self.scheduler = self._engine.engine_core.engine_core.scheduler
-        self.scheduler.may_run, self.scheduler.on_scheduled = may_run, on_scheduled
+        self.scheduler.may_run, self.scheduler.on_scheduled = self._may_run, self._before_forward
+        self.running: dict[str, _Running] = {}
+        self._rows: dict[str, _Rows] = {}
+        self._prefill = True
+        self._scheduled: list[Work] = []
 
     @property
     def busy(self) -> bool:
-        """Also true until a step has let go of the last aborted request's tensors."""
-        return self.scheduler.has_requests()
+        # It takes a step to let go of the tensors of a request that has ended.
+        return any(map(self._has_input, self.running)) or self.scheduler.has_finished_requests()
 
-    def add(
-        self,
-        request_id: str,
-        prompt: Any,
-        *,
-        logprobs: bool,
-        adapter: Path | None = None,
-        **sampling: Any,
-    ) -> None:
-        """Check a request and queue it. A refusal leaves the engine whole."""
-        params = SamplingParams(
-            detokenize=False,
-            output_kind=RequestOutputKind.DELTA,
-            logprobs=0 if logprobs else None,
-            **sampling,
+    def add(self, request: HostRequest) -> None:
+        rows = self._empty_rows(request, request.input_rows.most) if request.input_rows else None
+        lora = LoRARequest("adapter", 1, str(request.adapter)) if request.adapter else None
+        own_id = self._engine.add_request(
+            request.id, self._engine_input(request), _params(request), lora_request=lora
         )
-        lora = LoRARequest("adapter", 1, str(adapter)) if adapter else None
-        self._engine.add_request(request_id, prompt, params, lora_request=lora)
+        self.running[request.id] = _Running(request, len(request.prompt))
+        if request.input_rows and rows:
+            self._rows[request.id] = rows
+            _key_by(request.input_rows.fingerprints, self.scheduler.requests[own_id].block_hashes)
+
+    def supply(self, request_id: str, rows: torch.Tensor, last: bool = False) -> None:
+        held = self._rows[request_id]
+        held.buffer[held.supplied : held.supplied + len(rows)] = rows
+        held.supplied += len(rows)
+        held.is_complete = last
+
+    def step(self, prefill: bool = True) -> list[Output]:
+        workspace._manager = self._workspace
+        self._prefill, self._scheduled = prefill, []
+        sampled = {output.request_id: output.outputs[0] for output in self._engine.step()}
+        hidden = self._new_hidden()
+        return [
+            self._output(work, hidden.get(work.request_id), sampled.get(work.request_id))
+            for work in self._scheduled
+        ]
 
     def abort(self, request_id: str) -> None:
-        self._engine.abort_request([request_id])
+        if request_id in self.running:
+            self._engine.abort_request([request_id])
+            self._forget(request_id)
 
-    def step(self) -> list[Sampled]:
-        """A step has no rollback: if it raises, the engine is dead."""
-        workspace._manager = self._workspace
-        sampled = []
-        for output in self._engine.step():
-            (delta,) = output.outputs
-            (token,) = delta.token_ids
-            logprob = delta.logprobs[0][token].logprob if delta.logprobs else None
-            sampled.append(Sampled(output.request_id, token, logprob, delta.finish_reason))
-        return sampled
+    def embed(self, tokens: np.ndarray) -> torch.Tensor:
+        return self.model.embed_input_ids(self._on_device(tokens))
 
     def close(self) -> None:
-        """Tears down state that all engines share: close them together."""
-        self._engine.engine_core.shutdown()
-        # vLLM leaves its graphs behind, and their pool cannot be used again once they are gone.
-        CUDAGraphWrapper.clear_all_graphs()
-        type(current_platform)._global_graph_pool = None
+        stop_engine(self._engine)
+        self._rows.clear()
         del self._engine, self._workspace, self.model
 
+    def _engine_input(self, request: HostRequest) -> Any:
+        """The prompt in the form that vLLM's own processor would hand to the engine."""
+        prompt = request.prompt
+        if not prompt.pieces:
+            salt = os.urandom(16).hex() if request.input_rows else None  # see `_key_by`
+            return tokens_input(prompt.tokens.tolist(), cache_salt=salt)
+        inputs = [piece.inputs for piece in prompt.pieces]
+        if prompt.positions is not None:  # vLLM asks the model for them, and shows it the items
+            inputs[0] = inputs[0] | {"prompt_positions": prompt.positions}
+        items = [
+            MultiModalKwargsItem({name: _field(data) for name, data in item.items()})
+            for item in inputs
+        ]
+        places = [PlaceholderRange(piece.offset, piece.length) for piece in prompt.pieces]
+        return mm_input(
+            prompt.tokens.tolist(),
+            MultiModalKwargsItems({self._modality: items}),
+            {self._modality: [piece.key for piece in prompt.pieces]},
+            {self._modality: places},
+        )
 
-def engine_arguments(
-    folder: Path,
-    profile: HostedProfile,
-    stage: Stage,
-    plan: Plan,
-    config: PreTrainedConfig,
-    options: dict[str, Any],
-) -> EngineArgs:
-    # vLLM keeps one block back, and refuses a cache that cannot hold a whole context.
-    tokens = max(stage.cache_tokens or plan.cache_tokens, profile.context_tokens)
-    blocks = math.ceil(tokens / BLOCK_TOKENS) + 1
-    fixed = {
-        "model": str(folder),
-        "dtype": profile.dtype,
-        "max_model_len": profile.context_tokens,
-        "max_num_seqs": plan.answers_at_once,
-        "max_num_batched_tokens": stage.step_tokens,
-        "block_size": BLOCK_TOKENS,
-        "num_gpu_blocks_override": blocks,
-        # Given a size, vLLM skips its memory profiling, which clears the other engine's graphs.
-        "kv_cache_memory_bytes": blocks * BLOCK_TOKENS * kv_bytes_per_token(config, profile.dtype),
-        "gpu_memory_utilization": 0.01,  # then only a check that this share is free
-        "scheduler_cls": GatedScheduler,
-        "async_scheduling": False,
-        "enable_chunked_prefill": True,
-        "generation_config": "vllm",
-        **options,
-    }
-    defaults: dict[str, Any] = {
-        "enable_prefix_caching": True,
-        # So that a short prompt can pass a long one.
-        "long_prefill_token_threshold": stage.step_tokens // 2,
-        "disable_log_stats": True,
-        "use_tqdm_on_load": False,
-    }
-    is_bf16_on_gpu = current_platform.is_cuda() and profile.dtype == "bfloat16"
-    if is_bf16_on_gpu and "attention_config" not in stage.vllm:
-        # On Blackwell, vLLM would pick FlashInfer, which compiles itself and needs nvcc.
-        defaults["attention_backend"] = "FLASH_ATTN"
-    for key in stage.vllm:
-        if key in fixed or key not in EngineArgs.__dataclass_fields__:
-            cause = "is set by the engine itself" if key in fixed else "is not an option of vLLM"
-            raise InputError(f"The profile's vllm option {key!r} {cause}.")
-    return EngineArgs(**(defaults | stage.vllm | fixed))
+    def _empty_rows(self, request: HostRequest, most: int) -> _Rows:
+        positions, by_slot = request.prompt.positions, self.model.row_by_slot
+        assert positions is not None
+        later = positions[:, -1:] + 1 + np.arange(request.sampling.max_tokens)
+        return _Rows(by_slot.new_empty(most, by_slot.shape[1]), np.hstack([positions, later]).T)
+
+    def _has_input(self, request_id: str) -> bool:
+        rows = self._rows.get(request_id)
+        return not rows or rows.is_complete or rows.supplied >= self.running[request_id].length
+
+    def _may_run(self, request_id: str, to_compute: int) -> bool:
+        return self._has_input(request_id) and (self._prefill or to_compute == 1)
+
+    def _before_forward(self, scheduled: list[Work]) -> None:
+        """Put each token's input row and position where the forward pass looks for them."""
+        self._scheduled = scheduled
+        rows, places = [], []
+        for work in scheduled:
+            if held := self._rows.get(work.request_id):
+                rows.append(held.between(work.start, work.end))
+                positions = held.positions[work.start : work.end]
+                places.append(np.column_stack([work.slots(work.start), positions]))
+        if rows:
+            placed = self._on_device(np.vstack(places))  # (tokens, slot + 3 positions)
+            self.model.row_by_slot[placed[:, 0]] = torch.cat(rows)
+            self.model.position_by_slot[placed[:, 0]] = placed[:, 1:]
+
+    def _new_hidden(self) -> dict[str, torch.Tensor]:
+        """Copy out the step's hidden states, and those of a cache hit, before slots are reused."""
+        slots = {}
+        for work in self._scheduled:
+            running = self.running[work.request_id]
+            if running.request.wants_hidden and running.hidden_given < work.end:
+                slots[work.request_id] = work.slots(running.hidden_given)
+                running.hidden_given = work.end
+        if not slots:
+            return {}
+        hidden = self.model.hidden_by_slot[self._on_device(np.concatenate(list(slots.values())))]
+        return dict(zip(slots, hidden.split(list(map(len, slots.values()))), strict=True))
+
+    def _output(self, work: Work, hidden: torch.Tensor | None, sampled: Any) -> Output:
+        request_id, computed = work.request_id, work.end - work.start
+        if sampled is None:
+            return Output(request_id, computed, hidden)
+        (token,) = sampled.token_ids
+        logprob = sampled.logprobs[0][token].logprob if sampled.logprobs else None
+        self.running[request_id].length += 1
+        if sampled.finish_reason:
+            self._forget(request_id)
+        return Output(request_id, computed, hidden, token, logprob, sampled.finish_reason)
+
+    def _forget(self, request_id: str) -> None:
+        del self.running[request_id]
+        self._rows.pop(request_id, None)
+
+    def _on_device(self, array: np.ndarray) -> torch.Tensor:
+        return torch.from_numpy(array).to(self.device, non_blocking=True)
 
 
-@contextmanager
-def _process_kept_as_it_was() -> Iterator[None]:
-    """vLLM assumes a process of its own, and changes these for good."""
-    threads = torch.get_num_threads()
-    if current_platform.is_cuda():
-        threads = min(threads, THREADS_BESIDE_GPU)
-    set_num_threads, preload = torch.set_num_threads, os.environ.get("LD_PRELOAD", "")
-    try:
-        yield
-    finally:
-        torch.set_num_threads, os.environ["LD_PRELOAD"] = set_num_threads, preload
-        torch.set_num_threads(threads)
+def _params(request: HostRequest) -> SamplingParams:
+    sampling = request.sampling
+    return SamplingParams(
+        max_tokens=sampling.max_tokens,
+        temperature=sampling.temperature,
+        top_k=sampling.top_k,
+        top_p=sampling.top_p,
+        repetition_penalty=sampling.repetition_penalty,
+        stop_token_ids=list(sampling.stop_tokens),
+        logprobs=0 if request.wants_logprobs else None,
+        detokenize=False,
+        output_kind=RequestOutputKind.DELTA,
+    )
+
+
+def _field(data: torch.Tensor | np.ndarray) -> MultiModalFieldElem:
+    field = MultiModalBatchedField(keep_on_cpu=isinstance(data, np.ndarray))
+    return MultiModalFieldElem(data=torch.as_tensor(data), field=field)
+
+
+def _key_by(fingerprints: np.ndarray, block_hashes: list[bytes]) -> None:
+    """Let the prefix cache know a request's first blocks by their input rows.
+
+    vLLM hashed the tokens, with a salt, so no block would match another request's. That stays so
+    from the prompt's last whole block on, since every later block's hash is chained to that one.
+    """
+    chain = hashlib.sha256()
+    for block in range(min(len(fingerprints) // BLOCK_TOKENS, len(block_hashes) - 1)):
+        chain.update(fingerprints[block * BLOCK_TOKENS : (block + 1) * BLOCK_TOKENS].tobytes())
+        block_hashes[block] = chain.digest()

@@ -78,8 +78,8 @@ def omni_parity(
     if voice is None:
         return
 
-    rows = torch.as_tensor(written.rows).to(thought.prompt_rows)  # (prompt + voice + reply, hidden)
-    ours = replace(thought, prompt_rows=rows[:prompt], reply_rows=rows[prompt + 1 :])
+    rows = torch.as_tensor(written.rows).to(thought.prompt_rows)  # (prompt + reply, hidden)
+    ours = replace(thought, prompt_rows=rows[:prompt], reply_rows=rows[prompt:])
     errors = _relative_errors(ours.prompt_rows, thought.prompt_rows)
     for part, judged in (
         ("prompt", errors[~thought.is_media]),

@@ -1,25 +1,36 @@
 """Running the engine, watching its batches, and recordings to give it."""
 
-import asyncio
 import itertools
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
+from unittest.mock import patch
 
 import numpy as np
 
-from omni_demo.engines.loading import load_engine
-from omni_demo.media import SAMPLE_RATE, Sound
-from tests.engines.cascade.asking import ASSETS, read
-from tests.engines.omni.answers import changed
+from omni_demo.conversation import Conversation, Settings, Turn
+from omni_demo.media import SAMPLE_RATE, Reader, Sound
+from omni_demo.presets import ASSETS
+from omni_demo.profiles import load_profile
+from tests.engines.omni.answers import Recorded, held_by, starting_together, until
 
+_PUBLISHED = load_profile("granite-speech-3.3-2b")
 QUESTION, DIRECTIONS, VOICEMAIL = (
-    read(ASSETS / f"{name}.mp3") for name in ("question", "directions", "voicemail")
+    Reader(_PUBLISHED.media, _PUBLISHED.limits).read(ASSETS / f"{name}.mp3")
+    for name in ("question", "directions", "voicemail")
 )
 _seeds = itertools.count()
 
 
-def running(profile, **changes):
-    """vLLM's state is process-wide, so only one of these may be open at a time."""
-    return closing(load_engine(changed(profile, **changes)))
+def chat(text, *media):
+    return Conversation((Turn.question(text, media),))
+
+
+async def ask(engine, conversation, **settings):
+    settings = Settings(**{"speak": False, "max_tokens": 32, **settings})
+    return await Recorded.of(engine.answer(conversation, settings))
+
+
+def heard(answer):
+    return [(event.name, event.text) for event in answer.heard]
 
 
 def unheard(sound, seconds=None):
@@ -33,39 +44,23 @@ def unheard(sound, seconds=None):
 
 @contextmanager
 def batches(engine, together=1):
-    """Collects each step's (request, its first token). Holds all until `together` are waiting."""
-    scheduler, steps = engine.decoder.host.scheduler, []
-    before = scheduler.may_run, scheduler.on_scheduled
+    """Collects each step's (generation, its first token). Holds all until `together` wait."""
+    host, steps = engine.decoder.host, []
+    original = host.scheduler.on_scheduled
 
     def note(work):
         running = engine.decoder._running
         steps.extend([[(running[one.request_id], one.start) for one in work]] if work else [])
+        original(work)
 
-    def once_all_are_in(request_id, tokens):
-        if len(scheduler.requests) >= together:
-            scheduler.may_run = before[0]
-        return False
-
-    scheduler.may_run, scheduler.on_scheduled = once_all_are_in, note
-    try:
+    with starting_together(host, together), patch.object(host.scheduler, "on_scheduled", note):
         yield steps
-    finally:
-        scheduler.may_run, scheduler.on_scheduled = before
 
 
 def with_sound(steps):
-    return {request for step in steps for request, _ in step if request.prompt.audio}
+    return {generation for step in steps for generation, _ in step if generation.prompt.pieces}
 
 
 async def emptied(engine):
     """Waits until vLLM holds no request and no KV block, and nobody has a place."""
-    scheduler = engine.decoder.host.scheduler
-    pool = scheduler.kv_cache_manager.block_pool
-
-    def held():
-        blocks = pool.num_gpu_blocks - 1 - pool.get_num_free_blocks()
-        return scheduler.requests or blocks or engine.admission.queue.admitted
-
-    async with asyncio.timeout(60):
-        while held():  # noqa: ASYNC110 (other threads free these, and signal nothing)
-            await asyncio.sleep(0.01)
+    await until(lambda: not held_by(engine.decoder.host) and not engine.admission.queue.admitted)

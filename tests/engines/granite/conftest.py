@@ -1,7 +1,7 @@
 import pytest
 
 from omni_demo.profiles import load_profile
-from tests.engines.granite.answers import running
+from tests.engines.omni.answers import shared_engine, unload
 from tests.engines.omni.conftest import one_thread  # noqa: F401 (a fixture)
 from tests.tiny.granite import write_granite
 
@@ -13,7 +13,12 @@ def profile(tmp_path_factory):
     return load_profile(folder / "granite.yaml")
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package", autouse=True)
+def unloaded_at_the_end():
+    yield
+    unload()
+
+
+@pytest.fixture
 def engine(profile):
-    with running(profile) as engine:
-        yield engine
+    return shared_engine(profile)

@@ -7,17 +7,20 @@ import numpy as np
 import pytest
 
 from omni_demo.conversation import Conversation, Done, Speech, Text, Trace, Turn, Working
-from omni_demo.engines.cascade.pipeline import NOTHING_ASKED
 from omni_demo.engines.granite import passages, transcriber
+from omni_demo.engines.speech.hearing import NOTHING_ASKED
 from omni_demo.engines.speech.language import Language
 from omni_demo.errors import InputError
+from omni_demo.hosts.vllm import host as vllm_host
 from omni_demo.media import SAMPLE_RATE, Clip, Picture, Sound
-from tests.engines.cascade.asking import ask, chat
 from tests.engines.granite.answers import (
     DIRECTIONS,
     QUESTION,
     VOICEMAIL,
+    ask,
     batches,
+    chat,
+    heard,
     unheard,
     with_sound,
 )
@@ -37,18 +40,25 @@ def small_context(engine, monkeypatch):
     )
 
 
+def sample_with(monkeypatch, **options):
+    """Gives vLLM sampling options that Granite never sets."""
+    params = vllm_host.SamplingParams
+    monkeypatch.setattr(vllm_host, "SamplingParams", lambda **own: params(**own | options))
+
+
 async def test_a_spoken_question_is_heard_answered_and_read_aloud_while_it_is_written(engine):
     answer = await ask(engine, chat("", QUESTION), speak=True, max_tokens=150)
-    ((name, heard),) = answer.heard
-    assert name == "question.mp3" and heard and answer.text
+    ((name, words),) = heard(answer)
+    assert name == "question.mp3" and words and answer.text
     done = answer.done
     assert isinstance(done, Done) and (done.reply_tokens, done.finish) == (150, "length")
     spans = {span.stage: span for span in reversed(done.timings.spans)}
     assert spans["listen"].end_s < spans["speak"].start_s < spans["write"].end_s
-    assert sum(speech.seconds for speech in answer.of(Speech)) > 15
+    assert sum(speech.seconds for speech in answer.all(Speech)) > 15
     assert done.timings.total_s >= done.timings.spans[-1].end_s
 
 
+@pytest.mark.slow
 async def test_a_one_word_reply_is_spoken_in_the_voice_of_its_turn(engine):
     for name, voice in engine.voices.items():
         with pytest.MonkeyPatch.context() as patch:
@@ -57,7 +67,7 @@ async def test_a_one_word_reply_is_spoken_in_the_voice_of_its_turn(engine):
                 voice, "say", lambda text, say=voice.say, said=said: said.append(text) or say(text)
             )
             answer = await ask(engine, chat("Hello there"), speak=True, voice=name, max_tokens=1)
-        assert said == [answer.text.strip()] and answer.of(Speech)
+        assert said == [answer.text.strip()] and answer.all(Speech)
 
 
 async def test_an_answer_in_a_language_that_the_voice_lacks_gets_its_text_and_a_notice(
@@ -65,28 +75,22 @@ async def test_an_answer_in_a_language_that_the_voice_lacks_gets_its_text_and_a_
 ):
     monkeypatch.setattr(engine.voices["Linda"], "language", Language("ru", "Russian", "Русский"))
     answer = await ask(engine, chat("", QUESTION), speak=True)
-    assert answer.text and "Linda speaks only Russian" in answer.notices
+    assert answer.text and "Linda speaks only Russian" in answer.told
 
 
 async def test_the_stop_token_ends_an_answer_and_is_no_part_of_it(engine, monkeypatch):
-    whole = (await ask(engine, chat("Count."), trace=True)).of(Trace)[0].tokens
+    whole = (await ask(engine, chat("Count."), trace=True)).all(Trace)[0].tokens
     stop = whole[-1]
-    add = engine.decoder.host.add
-    monkeypatch.setattr(
-        engine.decoder.host, "add", lambda *args, **more: add(*args, **more, stop_token_ids=[stop])
-    )
+    sample_with(monkeypatch, stop_token_ids=[stop])
     answer = await ask(engine, chat("Count."), trace=True)
-    assert answer.of(Trace)[0].tokens == whole[: whole.index(stop)]
+    assert answer.all(Trace)[0].tokens == whole[: whole.index(stop)]
     assert answer.done.finish == "stop"
 
 
-async def test_vllm_stops_at_the_end_of_text_token(engine):
-    with batches(engine):
-        seen = []
-        scheduler = engine.decoder.host.scheduler
-        scheduler.on_scheduled = lambda work: seen.extend(scheduler.requests.values())
-        await ask(engine, chat("Hello."), max_tokens=1)
-    assert seen[0].sampling_params.eos_token_id == IDS["<|end_of_text|>"]
+async def test_vllm_stops_at_the_end_of_text_token(engine, monkeypatch):
+    sample_with(monkeypatch, logit_bias={IDS["<|end_of_text|>"]: 99})
+    done = (await ask(engine, chat("Hello."))).done
+    assert (done.reply_tokens, done.finish) == (0, "stop")
 
 
 @pytest.mark.parametrize(
@@ -98,39 +102,39 @@ async def test_sound_with_no_speech_never_reaches_the_model(engine, samples):
     with batches(engine) as steps:
         answer = await ask(engine, chat("", Sound("room.wav", samples.astype(np.float32))))
     assert not steps
-    assert answer.heard == [("room.wav", "")] and answer.text == NOTHING_ASKED
-    assert "room.wav: no words could be made out" in answer.notices
+    assert heard(answer) == [("room.wav", "")] and answer.text == NOTHING_ASKED
+    assert "room.wav: no words could be made out" in answer.told
 
 
+@pytest.mark.slow
 async def test_very_quiet_speech_is_heard(engine):
     answer = await ask(engine, chat("", Sound("murmur.wav", QUESTION.samples / 256)))
-    assert answer.heard[0][1] == (await ask(engine, chat("", QUESTION))).heard[0][1]
+    assert heard(answer)[0][1] == heard(await ask(engine, chat("", QUESTION)))[0][1]
 
 
 async def test_a_transcript_that_loops_is_bounded_and_says_its_phrase_once(engine, monkeypatch):
     word = IDS[f"{SPACE}water"]
-    add = engine.decoder.host.add
-    monkeypatch.setattr(
-        engine.decoder.host, "add", lambda *args, **more: add(*args, **more, logit_bias={word: 99})
-    )
+    sample_with(monkeypatch, logit_bias={word: 99})
     answer = await ask(engine, chat("", unheard(QUESTION)), trace=True)
-    assert 20 < len(answer.of(Trace)[0].tokens) < 10 + 16 * QUESTION.seconds
-    assert answer.heard == [("question.mp3", "water")]
-    assert "question.mp3: some of it could not be made out" in answer.notices
+    assert 20 < len(answer.all(Trace)[0].tokens) < 10 + 16 * QUESTION.seconds
+    assert heard(answer) == [("question.mp3", "water")]
+    assert "question.mp3: some of it could not be made out" in answer.told
 
 
+@pytest.mark.slow
 async def test_a_long_recording_is_heard_in_passages_at_once_with_progress(engine, monkeypatch):
     monkeypatch.setattr(transcriber, "PASSAGES_AT_ONCE", 2)
     with batches(engine, together=2) as steps:
         answer = await ask(engine, chat("Sum it up.", unheard(VOICEMAIL, 70)))
-    lengths = [request.prompt.audio.length for request in with_sound(steps)]
+    lengths = [one.prompt.pieces[0].length for one in with_sound(steps)]
     assert len(lengths) == 3 and max(lengths) <= 300 and sum(lengths) > 650
     assert max(map(len, steps)) == 2
-    shares = [working.share for working in answer.of(Working)]
+    shares = [working.share for working in answer.all(Working)]
     assert shares == sorted(shares) and len(shares) == 4 and shares[-1] == 1
-    assert "voicemail.mp3: transcribed in parts" in answer.notices
+    assert "voicemail.mp3: transcribed in parts" in answer.told
 
 
+@pytest.mark.slow
 async def test_a_transcript_that_cannot_fit_says_how_much_would(engine, small_context):
     with pytest.raises(InputError, match=r"voicemail.mp3: .* first 0:00:\d\d of its 0:01:00"):
         await ask(engine, chat("x" * 750, unheard(VOICEMAIL, 60)))
@@ -147,14 +151,15 @@ async def test_the_oldest_recordings_and_then_turns_are_dropped_with_a_notice(
 ):
     conversation = chat("", DIRECTIONS).then(Turn.reply("y" * 300)).then(Turn.question("x" * 700))
     answer = await ask(engine, conversation)
-    assert "Left out: directions.mp3, the first 2 messages" in answer.notices
+    assert "Left out: directions.mp3, the first 2 messages" in answer.told
     assert [turn.text for turn in answer.done.given.turns] == ["x" * 700]
 
 
+@pytest.mark.slow
 async def test_an_answer_that_fills_the_context_says_so(engine, small_context):
     answer = await ask(engine, chat("x" * 350), max_tokens=900)
     assert answer.done.prompt_tokens + answer.done.reply_tokens == 1024
-    assert "the context is full" in answer.notices
+    assert "the context is full" in answer.told
 
 
 async def test_a_recording_is_transcribed_once_however_often_it_appears(engine):
@@ -165,7 +170,7 @@ async def test_a_recording_is_transcribed_once_however_often_it_appears(engine):
         later = conversation.then(Turn.reply(first.text)).then(Turn.question("Again?", [sound]))
         second = await ask(engine, later)
     assert len(with_sound(steps)) == 1
-    assert [text for _, text in first.heard] == 2 * [second.heard[0][1]]
+    assert [text for _, text in heard(first)] == 2 * [heard(second)[0][1]]
 
 
 async def test_prepare_leaves_the_answer_nothing_to_transcribe(engine):
@@ -173,9 +178,10 @@ async def test_prepare_leaves_the_answer_nothing_to_transcribe(engine):
     await engine.prepare(chat("", sound))
     with batches(engine) as steps:
         answer = await ask(engine, chat("Who speaks?", sound))
-    assert not with_sound(steps) and answer.heard[0][1]
+    assert not with_sound(steps) and heard(answer)[0][1]
 
 
+@pytest.mark.slow
 async def test_what_was_heard_is_kept_within_a_size(engine, monkeypatch):
     monkeypatch.setattr(passages, "CACHE_BYTES", 6000)  # one short recording
     monkeypatch.setattr(engine, "_passages", passages.PassageCache())
@@ -189,19 +195,19 @@ async def test_what_was_heard_is_kept_within_a_size(engine, monkeypatch):
 async def test_a_translation_is_the_answer_and_the_transcript_is_still_heard(engine):
     conversation = chat("Translate these into English.", DIRECTIONS, QUESTION)
     answer = await ask(engine, conversation, trace=True, max_tokens=200)
-    translations = [trace for trace in answer.of(Trace) if trace.stage == "translate"]
+    translations = [trace for trace in answer.all(Trace) if trace.stage == "translate"]
     assert answer.text.split("\n\n") == [
         passages.without_loops(engine.prompter.tokenizer.decode(trace.tokens)).strip()
         for trace in translations
     ]
-    assert answer.heard == (await ask(engine, chat("", DIRECTIONS, QUESTION))).heard
+    assert heard(answer) == heard(await ask(engine, chat("", DIRECTIONS, QUESTION)))
     assert answer.done.finish == "stop"
 
 
 async def test_a_translation_stops_at_the_length_and_says_so(engine):
     answer = await ask(engine, chat("translate to English", DIRECTIONS), max_tokens=5)
     assert (answer.done.reply_tokens, answer.done.finish) == (5, "length")
-    assert "directions.mp3: the translation stopped at 5 tokens" in answer.notices
+    assert "directions.mp3: the translation stopped at 5 tokens" in answer.told
 
 
 async def test_typed_control_tokens_stay_text_and_leave_the_adapter_off(engine):
@@ -209,18 +215,18 @@ async def test_typed_control_tokens_stay_text_and_leave_the_adapter_off(engine):
     with batches(engine) as steps:
         await ask(engine, chat(typed), persona=typed)
     prompt = steps[0][0][0].prompt
-    counts = [prompt.tokens.count(IDS[token]) for token in re.findall(r"<\|\w+\|>", typed)]
-    assert counts == [0, 2, 3, 3] and not prompt.audio
-    assert engine.prompter.tokenizer.decode(prompt.tokens).count(typed) == 2
+    counts = [prompt.tokens.tolist().count(IDS[token]) for token in re.findall(r"<\|\w+\|>", typed)]
+    assert counts == [0, 2, 3, 3] and not prompt.pieces
+    assert engine.prompter.tokenizer.decode(prompt.tokens.tolist()).count(typed) == 2
 
 
 async def test_a_video_is_heard_with_a_notice_that_it_is_not_seen(engine):
     answer = await ask(engine, chat("What is said?", VIDEO))
-    assert answer.heard == [("talk.mp4", (await ask(engine, chat("", QUESTION))).heard[0][1])]
-    assert "talk.mp4: the model hears its sound, but does not see" in answer.notices
+    assert heard(answer) == [("talk.mp4", heard(await ask(engine, chat("", QUESTION)))[0][1])]
+    assert "talk.mp4: the model hears its sound, but does not see" in answer.told
     assert isinstance(answer.done.given.turns[0].media[0], Sound)
     other = await ask(engine, chat("What is said?", replace(VIDEO, soundtrack=DIRECTIONS)))
-    assert other.heard != answer.heard
+    assert heard(other) != heard(answer)
 
 
 @pytest.mark.parametrize(
@@ -230,7 +236,7 @@ async def test_a_video_is_heard_with_a_notice_that_it_is_not_seen(engine):
         (chat("", replace(VIDEO, soundtrack=None)), {}, "talk.mp4: this is a video with no sound"),
         (chat("", VIDEO), {"hear_videos": False}, "talk.mp4: .* videos is turned off"),
         (chat(" "), {}, "The message is empty"),
-        (chat("Hello."), {"voice": "Chelsie"}, "choose from Linda, John"),
+        (chat("Hello."), {"voice": "Chelsie", "speak": True}, "choose from Linda, John"),
     ],
 )
 async def test_what_it_cannot_take_is_refused_by_name(engine, conversation, settings, message):
@@ -241,4 +247,4 @@ async def test_what_it_cannot_take_is_refused_by_name(engine, conversation, sett
 async def test_a_picture_in_an_earlier_turn_is_left_out_with_a_notice(engine):
     turns = (Turn.question("Look.", [PICTURE]), Turn.reply("A cat."), Turn.question("Its name?"))
     answer = await ask(engine, Conversation(turns))
-    assert answer.of(Text) and "cat.png: left out" in answer.notices
+    assert answer.all(Text) and "cat.png: left out" in answer.told

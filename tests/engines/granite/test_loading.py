@@ -11,6 +11,7 @@ from transformers import GraniteSpeechConfig
 from omni_demo.conversation import Speech
 from omni_demo.engines.granite import checkpoint
 from omni_demo.engines.granite.memory import granite_parts
+from omni_demo.engines.loading import load_engine
 from omni_demo.errors import EngineError
 from omni_demo.hosts import memory
 from omni_demo.hosts.gpu import Gpu
@@ -18,8 +19,8 @@ from omni_demo.hosts.memory import GB, fitted_plan, smallest_plan
 from omni_demo.media import Clip
 from omni_demo.media.sampling import fitted, sample_times
 from omni_demo.profiles import load_profile
-from tests.engines.cascade.asking import ask, chat
-from tests.engines.granite.answers import QUESTION, running
+from tests.engines.granite.answers import QUESTION, ask, chat
+from tests.engines.omni.answers import changed, running
 from tests.tiny.granite import CONFIG
 
 SHARD = "model-00001-of-00001.safetensors"
@@ -96,7 +97,7 @@ def test_no_notice_speaks_of_frames_that_the_model_never_sees(size):
 def test_a_card_that_is_too_small_is_refused_before_any_download(monkeypatch):
     monkeypatch.setattr(memory, "find_gpu", lambda: card(16))
     with pytest.raises(EngineError, match=r"it needs 22.1 GB, and the card has 16.3 GB free"):
-        running(load_profile("granite-speech-3.3-8b"))
+        load_engine(load_profile("granite-speech-3.3-8b"))
 
 
 def test_only_the_shards_that_the_index_names_are_fetched(profile, monkeypatch):
@@ -114,17 +115,22 @@ def test_a_missing_file_is_named(profile, tmp_path, file):
     folder = shutil.copytree(profile.model, tmp_path / "granite")
     (folder / file).unlink()
     with pytest.raises(EngineError, match=f"it has no {file}"):
-        running(profile, model=str(folder))
+        load_engine(changed(profile, model=str(folder)))
 
 
+@pytest.mark.slow
 def test_an_adapter_that_would_do_nothing_is_refused(profile, tmp_path):
     def renamed(weights):
         return {name.removeprefix("language_model."): value for name, value in weights.items()}
 
-    with pytest.raises(EngineError, match="match none of the model's layers"):
-        running(profile, model=rewritten(profile, tmp_path, checkpoint.ADAPTER, renamed))
+    with (
+        pytest.raises(EngineError, match="match none of the model's layers"),
+        running(profile, model=rewritten(profile, tmp_path, checkpoint.ADAPTER, renamed)),
+    ):
+        pass
 
 
+@pytest.mark.slow
 async def test_text_only_loads_no_voice_and_an_adapter_may_have_peft_s_prefix(profile, tmp_path):
     def prefixed(weights):
         return {f"base_model.model.{name}": value for name, value in weights.items()}
@@ -132,15 +138,19 @@ async def test_text_only_loads_no_voice_and_an_adapter_may_have_peft_s_prefix(pr
     model = rewritten(profile, tmp_path, checkpoint.ADAPTER, prefixed)
     with running(profile, model=model, text_only=True, voices={"model": "absent"}) as engine:
         answer = await ask(engine, chat("", QUESTION), speak=True)
-    assert engine.abilities.voices == () and answer.text and not answer.of(Speech)
+    assert engine.abilities.voices == () and answer.text and not answer.all(Speech)
     with pytest.raises(EngineError, match="has stopped"):
         await ask(engine, chat("Hello."))
 
 
+@pytest.mark.slow
 def test_a_missing_weight_is_named(profile, tmp_path):
     def incomplete(weights):
         del weights["encoder.layers.1.ff1.up_proj.weight"]
         return weights
 
-    with pytest.raises(EngineError, match=r"such as encoder.layers.1.ff1.up_proj.weight"):
-        running(profile, model=rewritten(profile, tmp_path, SHARD, incomplete))
+    with (
+        pytest.raises(EngineError, match=r"such as encoder.layers.1.ff1.up_proj.weight"),
+        running(profile, model=rewritten(profile, tmp_path, SHARD, incomplete)),
+    ):
+        pass

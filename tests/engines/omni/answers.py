@@ -1,50 +1,53 @@
 """Running the engine, and comparing what it did with the reference."""
 
 import asyncio
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from omni_demo.conversation import Done, Notice, Settings, Speech, Text, Trace
+from omni_demo.conversation import Answer, Settings
 from omni_demo.engines.loading import load_engine
-from omni_demo.profiles import load_profile
 
 MAX_TOKENS = 8
 LOGPROB_BOUND = 1e-4
 
 
 @dataclass
-class Answer:
-    events: list
+class Recorded(Answer):
+    """An answer that also keeps its events."""
+
+    events: list = field(default_factory=list)
+
+    def add(self, event):
+        super().add(event)
+        self.events.append(event)
 
     def all(self, kind):
         return [event for event in self.events if isinstance(event, kind)]
 
     def trace(self, stage):
-        return next(trace for trace in self.all(Trace) if trace.stage == stage)
-
-    @property
-    def text(self):
-        return "".join(event.text for event in self.all(Text))
+        return next(trace for trace in self.traces if trace.stage == stage)
 
     @property
     def samples(self):
-        return np.concatenate([speech.samples for speech in self.all(Speech)])
+        return np.concatenate([speech.samples for speech in self.speech])
 
     @property
-    def notices(self):
-        return " ".join(notice.text for notice in self.all(Notice))
-
-    @property
-    def done(self):
-        assert isinstance(self.events[-1], Done)
-        return self.events[-1]
+    def told(self):
+        return " ".join(self.notices)
 
 
 async def answer(engine, conversation, max_tokens=MAX_TOKENS, **settings):
     settings = Settings(max_tokens=max_tokens, trace=True, **settings)
-    return Answer([event async for event in engine.answer(conversation, settings)])
+    return await Recorded.of(engine.answer(conversation, settings))
+
+
+async def first(events, kind):
+    async for event in events:
+        if isinstance(event, kind):
+            return event
+    raise AssertionError(f"no {kind.__name__} came")
 
 
 def assert_same_choices(trace, choices):
@@ -67,14 +70,29 @@ def changed(profile, **changes):
     return profile.model_copy(update=changes)
 
 
+_loaded = []  # a profile and its engine. vLLM's state is process-wide, so there is one at most.
+
+
+def shared_engine(profile):
+    """The last test's engine, if it has this profile and is still alive."""
+    if not _loaded or _loaded[0] != profile or _loaded[1].failure:
+        unload()
+        _loaded[:] = profile, load_engine(profile)
+    return _loaded[1]
+
+
+def unload():
+    if _loaded:
+        _loaded[1].close()
+        _loaded.clear()
+
+
 @contextmanager
-def running(folder, name="omni", **changes):
-    """vLLM's state is process-wide, so only one of these may be open at a time."""
-    engine = load_engine(changed(load_profile(folder / f"{name}.yaml"), **changes))
-    try:
+def running(profile, **changes):
+    """An engine of this test's own."""
+    unload()
+    with closing(load_engine(changed(profile, **changes))) as engine:
         yield engine
-    finally:
-        engine.close()
 
 
 @contextmanager
@@ -95,9 +113,9 @@ def scheduled(stage):
 
 
 @contextmanager
-def starting_together(engine, count):
-    """Holds the thinker until so many requests wait, however unevenly they arrive."""
-    scheduler = engine.pipeline.thinker.host.scheduler
+def starting_together(host, count):
+    """Holds the host until so many requests wait, however unevenly they arrive."""
+    scheduler = host.scheduler
     original = scheduler.may_run
 
     def once_all_are_in(request_id, tokens):
@@ -112,18 +130,25 @@ def starting_together(engine, count):
         scheduler.may_run = original
 
 
+def held_by(host):
+    """Requests, their input rows and KV blocks."""
+    pool = host.scheduler.kv_cache_manager.block_pool
+    blocks = pool.num_gpu_blocks - 1 - pool.get_num_free_blocks()
+    return len(host.scheduler.requests) + len(host.running) + len(host._rows) + blocks
+
+
 def held(engine):
-    """What the three stages still hold: requests, KV blocks and sound streams."""
+    """What the three stages still hold."""
     pipeline = engine.pipeline
-    count = len(pipeline.voicer.voicing) + len(pipeline.talker.jobs)
-    for stage in (pipeline.thinker, pipeline.talker):
-        scheduler = stage.host.scheduler
-        pool = scheduler.kv_cache_manager.block_pool
-        count += len(scheduler.requests) + pool.num_gpu_blocks - 1 - pool.get_num_free_blocks()
-    return count
+    jobs = pipeline.thinker._writing, pipeline.talker._talking, pipeline.code2wav.speaking
+    return sum(map(len, jobs)) + held_by(pipeline.thinker.host) + held_by(pipeline.talker.host)
+
+
+async def until(condition):
+    async with asyncio.timeout(120):
+        while not condition():  # noqa: ASYNC110 (other threads bring it about, and signal nothing)
+            await asyncio.sleep(0.005)
 
 
 async def emptied(engine):
-    async with asyncio.timeout(60):
-        while held(engine):  # noqa: ASYNC110 (other threads free these, and signal nothing)
-            await asyncio.sleep(0.01)
+    await until(lambda: not held(engine))

@@ -17,12 +17,17 @@ def reference(tiny_folder, profile):
     return OmniReference(tiny_folder / "omni", profile)
 
 
-@pytest.fixture(scope="module")
-def engine(tiny_folder):
-    from tests.engines.omni.answers import running
+@pytest.fixture(scope="package")
+def load_shared():
+    from tests.engines.omni.answers import shared_engine, unload
 
-    with running(tiny_folder) as engine:
-        yield engine
+    yield shared_engine
+    unload()
+
+
+@pytest.fixture
+def engine(load_shared, profile):
+    return load_shared(profile)
 
 
 @pytest.fixture(scope="package", autouse=True)

@@ -1,14 +1,41 @@
-"""The configuration of each built-in Omni profile's checkpoint, at its real size."""
+"""Each built-in Omni profile's checkpoint at its real size, without its weights."""
 
 import json
 import shutil
 
 from tests.shared import SHARED
+from tests.tiny.awq import CONFIG as AWQ
+
+PUBLISHED = SHARED / "qwen2.5-omni-7b"  # its config.json is the AWQ release's
+
+
+def real_size_config(name):
+    """The 7B is transformers' default but for these few values."""
+    config = {
+        "thinker_config": {
+            "audio_config": {},
+            "vision_config": {"hidden_size": 1280},
+            "text_config": {"tie_word_embeddings": False},
+        },
+        "talker_config": {"hidden_size": 896, "num_hidden_layers": 24, "num_attention_heads": 12},
+        "quantization_config": AWQ | {"group_size": 128},
+    }
+    return _sized_for(name, config)
 
 
 def published_config(name):
-    """The AWQ release's file is the one at hand. The 3B's sizes are second-hand."""
-    config = json.loads((SHARED / "qwen2.5-omni-7b/config.json").read_bytes())
+    return _sized_for(name, json.loads((PUBLISHED / "config.json").read_bytes()))
+
+
+def write_published(name, parent):
+    """Every file but the weights."""
+    folder = shutil.copytree(PUBLISHED, parent / name, copy_function=shutil.copyfile)
+    (folder / "config.json").write_text(json.dumps(published_config(name)))
+    return folder
+
+
+def _sized_for(name, config):
+    """The 3B's sizes are second-hand."""
     if not name.endswith("awq"):
         del config["quantization_config"]
     if name.endswith("3b"):
@@ -31,12 +58,3 @@ def published_config(name):
             "rope_scaling": {"mrope_section": [16, 16, 0], "rope_type": "default"},
         }
     return config
-
-
-def write_published(name, parent):
-    """Every file but the weights."""
-    folder = shutil.copytree(
-        SHARED / "qwen2.5-omni-7b", parent / name, copy_function=shutil.copyfile
-    )
-    (folder / "config.json").write_text(json.dumps(published_config(name)))
-    return folder

@@ -1,5 +1,7 @@
 """Other precisions, the real size, and checkpoints or profiles that are wrong."""
 
+import subprocess
+import sys
 import weakref
 
 import numpy as np
@@ -18,7 +20,7 @@ from omni_demo.engines.omni.qwen2_5.vllm_model import (
 )
 from omni_demo.errors import EngineError, InputError
 from omni_demo.hosts.memory import Plan
-from omni_demo.hosts.vllm.host import current_platform, engine_arguments
+from omni_demo.hosts.vllm.startup import current_platform, engine_arguments
 from omni_demo.measure.omni_reference import OmniReference
 from omni_demo.profiles import load_profile
 from tests.engines.omni.answers import (
@@ -28,6 +30,7 @@ from tests.engines.omni.answers import (
     assert_same_choices,
     changed,
     running,
+    unload,
 )
 from tests.engines.omni.inputs import asking, clip, picture
 from tests.engines.omni.published import write_published
@@ -38,11 +41,12 @@ from tests.tiny.omni import write_omni
 PLAN = Plan({}, cache_tokens=32_768, answers_at_once=1)
 
 
-async def test_bf16_with_sampling_gives_varied_answers_and_valid_codes(tiny_folder):
+@pytest.mark.slow
+async def test_bf16_with_sampling_gives_varied_answers_and_valid_codes(profile):
     question = asking(picture(), clip(sound_seed=1))
     # With no top-k or top-p, ids past the codebook would come up unless they were suppressed.
     talker = {"temperature": 2, "top_k": 8448, "top_p": 1}
-    with running(tiny_folder, dtype="bfloat16", temperature=0.9, talker=talker) as engine:
+    with running(profile, dtype="bfloat16", temperature=0.9, talker=talker) as engine:
         answers = [await answer(engine, question, 40) for _ in range(2)]
     assert answers[0].text != answers[1].text
     for got in answers:
@@ -51,41 +55,45 @@ async def test_bf16_with_sampling_gives_varied_answers_and_valid_codes(tiny_fold
         assert got.samples.std() > 0.01
 
 
-async def test_compiled_models_match_the_reference(tiny_folder, reference, tmp_path, monkeypatch):
+@pytest.mark.slow
+async def test_compiled_models_match_the_reference(profile, reference, tmp_path, monkeypatch):
     monkeypatch.setenv("VLLM_CACHE_ROOT", str(tmp_path))
     question, compiled = asking(picture(), clip(sound_seed=1)), {"vllm": {"enforce_eager": False}}
-    with running(tiny_folder, thinker=compiled, talker=compiled) as engine:
+    with running(profile, thinker=compiled, talker=compiled) as engine:
         assert not engine.pipeline.talker.host.model.model.do_not_compile
         assert_matches(await answer(engine, question), reference, question)
 
 
+@pytest.mark.slow
 async def test_a_talker_shaped_like_the_3bs_matches_the_reference(tmp_path, profile):
     """Its M-RoPE gives the width no section."""
     write_omni(
         tmp_path, talker={"rope_scaling": {"mrope_section": [16, 16, 0], "rope_type": "default"}}
     )
     question = asking(picture(), clip(sound_seed=1))
-    with running(tmp_path) as engine:
+    with running(profile, model=str(tmp_path / "omni")) as engine:
         got = await answer(engine, question)
     assert_matches(got, OmniReference(tmp_path / "omni", profile), question)
 
 
-async def test_text_only_loads_no_talker_and_writes_the_same(tmp_path, reference):
+@pytest.mark.slow
+async def test_text_only_loads_no_talker_and_writes_the_same(tmp_path, profile, reference):
     def without_speech(weights):
         for name in [name for name in weights if not name.startswith("thinker.")]:
             del weights[name]
 
     write_omni(tmp_path, without_speech)
     question = asking(picture(), clip(sound_seed=1))
-    with running(tmp_path, text_only=True) as engine:
+    with running(profile, model=str(tmp_path / "omni"), text_only=True) as engine:
         got = await answer(engine, question, speak=True)
         assert (engine.abilities.voices, got.all(Speech)) == ((), [])
         assert not engine.pipeline.thinker.host.model.hidden_by_slot.numel()
     assert_same_choices(got.trace("thinker"), reference.think(question, MAX_TOKENS).reply)
 
 
-async def test_memory_outside_the_plan_is_bounded_and_closing_frees_the_weights(tiny_folder):
-    with running(tiny_folder) as engine:
+@pytest.mark.slow
+async def test_memory_outside_the_plan_is_bounded_and_closing_frees_the_weights(profile):
+    with running(profile) as engine:
         await answer(engine, asking(picture()))
         pipeline = engine.pipeline
         shapes = pipeline.thinker.host.model.visual._rope_by_thw_cache
@@ -94,7 +102,7 @@ async def test_memory_outside_the_plan_is_bounded_and_closing_frees_the_weights(
             weakref.ref(pipeline.thinker.host.model.hidden_by_slot),
             weakref.ref(next(pipeline.thinker.host.model.parameters())),
             weakref.ref(next(pipeline.talker.host.model.parameters())),
-            weakref.ref(pipeline.voicer.code2wav),
+            weakref.ref(pipeline.code2wav.model),
         ]
     assert [part() is None for part in held] == [True] * 4
 
@@ -118,13 +126,24 @@ def test_attention_on_a_gpu_needs_no_nvcc(
     assert arguments.attention_backend == backend
 
 
-def test_a_missing_weight_is_named(tmp_path):
+@pytest.mark.slow
+def test_the_engines_and_their_stages_import_no_vllm():
+    script = """
+import sys
+sys.modules["vllm"] = None  # importing it now raises
+import omni_demo.engines.granite.engine, omni_demo.engines.omni.engine
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.slow
+def test_a_missing_weight_is_named(tmp_path, profile):
     write_omni(
         tmp_path, lambda weights: weights.pop("talker.model.layers.1.self_attn.k_proj.weight")
     )
     with (
         pytest.raises(EngineError, match=r"layers\.1\.self_attn\.k_proj\.weight"),
-        running(tmp_path),
+        running(profile, model=str(tmp_path / "omni")),
     ):
         pass
 
@@ -153,6 +172,7 @@ def test_a_vllm_option_that_cannot_be_set_is_named(profile, tiny_folder, tmp_pat
 @pytest.mark.parametrize(
     ("stage", "model_class"), [("thinker", OmniDemoThinker), ("talker", OmniDemoTalker)]
 )
+@pytest.mark.slow
 def test_every_weight_at_real_size_has_a_place_of_its_shape(
     tmp_path, monkeypatch, name, stage, model_class
 ):
@@ -160,6 +180,7 @@ def test_every_weight_at_real_size_has_a_place_of_its_shape(
     from vllm.config import set_current_vllm_config
     from vllm.model_executor.layers.rotary_embedding import _ROPE_DICT
 
+    unload()
     monkeypatch.setenv("LD_PRELOAD", "")  # vLLM's CPU backend sets it
     published = write_published(name, tmp_path)
     profile, config = load_profile(name), Qwen2_5OmniConfig.from_pretrained(published)

@@ -1,4 +1,4 @@
-"""The memory plan, at the real sizes."""
+"""The memory plan: at the real sizes, and against what the tiny engine really holds."""
 
 import math
 from functools import cache
@@ -11,32 +11,56 @@ from omni_demo.engines.omni.qwen2_5.memory import omni_parts
 from omni_demo.errors import EngineError
 from omni_demo.hosts.gpu import Gpu
 from omni_demo.hosts.memory import GB, fitted_plan, smallest_plan
+from omni_demo.hosts.vllm.startup import BLOCK_TOKENS
 from omni_demo.profiles import load_profile
 from tests.engines.omni.answers import changed
-from tests.engines.omni.published import published_config
+from tests.engines.omni.published import published_config, real_size_config
 from tests.shared import needs_shared
 
 
 @cache
 def sized(name, text_only=False):
     profile = changed(load_profile(name), text_only=text_only)
-    return profile, omni_parts(Qwen2_5OmniConfig.from_dict(published_config(name)), profile)
+    return profile, omni_parts(Qwen2_5OmniConfig.from_dict(real_size_config(name)), profile)
 
 
 def card(gigabytes):
     return Gpu("card", round(gigabytes * GB), capability=8.9, driver=580)
 
 
+def test_weights_and_caches_are_planned_to_the_byte(engine):
+    """But for vLLM's spare block, and the spare row of each buffer."""
+    plan, with_spare = engine.plan, engine.plan.cache_tokens + BLOCK_TOKENS
+    thinker, talker = engine.pipeline.thinker.host, engine.pipeline.talker.host
+    for stage, host in (("thinker", thinker), ("talker", talker)):
+        assert plan.parts[f"{stage} weights"] == sum(one.nbytes for one in host.model.parameters())
+        caches = host._engine.model_executor.driver_worker.model_runner.kv_caches
+        per_token = sum(cache.nbytes for cache in caches) / with_spare
+        assert plan.parts[f"{stage} KV cache"] == per_token * plan.cache_tokens
+    buffers = thinker.model.hidden_by_slot, talker.model.row_by_slot
+    assert [len(buffer) for buffer in buffers] == [with_spare + 1] * 2
+    rows = 2 * plan.cache_tokens + plan.answers_at_once * engine.abilities.context_tokens
+    assert plan.parts["hidden states"] == rows * buffers[0][0].nbytes
+
+
 @needs_shared
+@pytest.mark.parametrize("name", ["qwen2.5-omni-7b", "qwen2.5-omni-7b-awq"])
+@pytest.mark.slow
+def test_the_sizes_used_here_are_the_published_ones(name):
+    profile, parts = sized(name)
+    published = omni_parts(Qwen2_5OmniConfig.from_dict(published_config(name)), profile)
+    assert parts(4096, 2) == published(4096, 2)
+
+
 @pytest.mark.parametrize("text_only", [False, True])
 @pytest.mark.parametrize("name", PREFERRED)
+@pytest.mark.slow
 def test_a_profile_states_the_size_of_its_smallest_plan(name, text_only):
     profile, parts = sized(name, text_only)
     tenths = math.ceil(10 * smallest_plan(profile, parts).total_bytes / GB)
     assert profile.least_gigabytes == tenths / 10
 
 
-@needs_shared
 @pytest.mark.parametrize(
     ("gigabytes", "name", "answers", "cache_tokens"),
     [
@@ -57,7 +81,6 @@ def test_each_card_gets_the_best_profile_and_a_plan_that_fits(
     assert plan.total_bytes <= gpu.free_bytes
 
 
-@needs_shared
 def test_the_7bs_parts_have_their_known_sizes():
     parts = smallest_plan(*sized("qwen2.5-omni-7b")).parts
     assert parts["thinker KV cache"] == 32_768 * 28 * 2 * 4 * 128 * 2
@@ -66,21 +89,19 @@ def test_the_7bs_parts_have_their_known_sizes():
     assert (parts["thinker weights"] + parts["talker weights"]) / GB == pytest.approx(20.6, abs=0.1)
 
 
-@needs_shared
+@pytest.mark.slow
 def test_text_only_plans_nothing_that_speaks():
     parts = smallest_plan(*sized("qwen2.5-omni-7b", text_only=True)).parts
     assert "thinker weights" in parts
     assert not [part for part in parts if part.startswith(("talker", "code2wav", "hidden"))]
 
 
-@needs_shared
 def test_a_checkpoint_too_large_for_the_card_says_what_it_needs():
     with pytest.raises(EngineError, match=r"needs 28\.8 GB, and the card has 24\.0 GB free"):
         fitted_plan(*sized("qwen2.5-omni-7b"), card(24))
     assert pick(offers(card(12)), card(12))[0] == FALLBACK
 
 
-@needs_shared
 def test_caches_sized_by_hand_are_taken_at_their_word():
     profile, parts = sized("qwen2.5-omni-7b")
     plan = fitted_plan(changed(profile, thinker={"cache_tokens": 65_536}), parts, card(30))

@@ -4,10 +4,12 @@ import pytest
 
 from omni_demo.conversation import Speech
 from omni_demo.measure.omni_reference import OmniReference
-from tests.engines.omni.answers import answer, assert_matches, emptied, running
+from tests.engines.omni.answers import answer, assert_matches, changed, emptied
 from tests.engines.omni.inputs import asking, picture
 from tests.tiny.omni import write_omni
 from tests.tiny.tokenizer import IDS
+
+pytestmark = pytest.mark.slow
 
 QUESTION = asking(picture())
 
@@ -34,10 +36,9 @@ def folder(tmp_path_factory, reference):
     return folder
 
 
-@pytest.fixture(scope="module")
-def engine(folder):
-    with running(folder) as engine:
-        yield engine
+@pytest.fixture
+def engine(load_shared, profile, folder):
+    return load_shared(changed(profile, model=str(folder / "omni")))
 
 
 async def test_text_and_speech_end_where_the_reference_does(engine, folder, profile):
@@ -47,13 +48,23 @@ async def test_text_and_speech_end_where_the_reference_does(engine, folder, prof
     assert got.done.finish == "stop"
     assert 1 < written < spoken < profile.talker.max_codes(written)
     assert len(got.samples) == 480 * spoken
-    assert not got.notices
+    assert not got.told
     await emptied(engine)
 
 
 async def test_an_empty_reply_ends_without_speech(engine, monkeypatch):
     first = (await answer(engine, QUESTION, 1)).trace("thinker").tokens[0]
-    monkeypatch.setattr(engine._prompter, "stop_tokens", [first])
+    monkeypatch.setattr(engine._prompter, "stop_tokens", (first,))
     got = await answer(engine, QUESTION)
     assert (got.text, got.all(Speech), got.done.finish) == ("", [], "stop")
+    await emptied(engine)
+
+
+async def test_a_voice_that_stops_at_once_leaves_the_text_whole(engine, monkeypatch):
+    whole = await answer(engine, QUESTION, 100)
+    config = engine.pipeline.talker._config
+    monkeypatch.setattr(config, "tts_codec_end_token_id", whole.trace("talker").tokens[0])
+    got = await answer(engine, QUESTION, 100)
+    assert (got.text, got.speech) == (whole.text, [])
+    assert "stopped before the end" in got.told
     await emptied(engine)

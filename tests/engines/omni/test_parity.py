@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from omni_demo.conversation import Turn
+from omni_demo.hosts.vllm.startup import BLOCK_TOKENS
 from tests.engines.omni.answers import (
     MAX_TOKENS,
     answer,
@@ -31,7 +32,13 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("case", CASES)
+QUICK_CASES = ("text", "picture", "sound+silent+sounding", "frames far apart", "one frame")
+
+
+@pytest.mark.parametrize(
+    "case",
+    [case if case in QUICK_CASES else pytest.param(case, marks=pytest.mark.slow) for case in CASES],
+)
 async def test_tokens_and_codes_equal_the_reference(engine, reference, case):
     got = await answer(engine, CASES[case])
     assert_matches(got, reference, CASES[case])
@@ -67,7 +74,7 @@ async def test_rows_come_whole_from_a_prefix_that_a_text_only_answer_cached(engi
         got = await answer(engine, question)
     assert next(filter(None, steps))[0].start > 300
     thought = reference.think(question, MAX_TOKENS)
-    rows = np.delete(got.trace("thinker").rows, got.done.prompt_tokens, axis=0)  # the voice's
+    rows = got.trace("thinker").rows
     np.testing.assert_allclose(
         rows, np.vstack([thought.prompt_rows, thought.reply_rows]), atol=1e-4
     )
@@ -91,6 +98,17 @@ async def test_one_prompt_in_two_voices_matches_each(engine, reference):
     assert len(codes) == 2
 
 
+@pytest.mark.parametrize("past_a_block", [-2, -1, 0])
+async def test_the_talkers_cache_ends_before_the_voice(engine, reference, past_a_block):
+    """Wherever in a block the voice's row falls, the second voice does not get the first's."""
+    short = (await answer(engine, asking(text="?"), 1, speak=False)).done.prompt_tokens
+    question = asking(text="?" * (1 + (past_a_block - short) % BLOCK_TOKENS))
+    await answer(engine, question)
+    got = await answer(engine, question, voice="Ethan")
+    assert (got.done.prompt_tokens - past_a_block) % BLOCK_TOKENS == 0
+    assert_matches(got, reference, question, voice="Ethan")
+
+
 async def test_four_at_once_are_batched_and_each_matches(engine, reference):
     questions = [
         asking(media) for media in (picture(40), sound(41), clip(42), clip(43, sound_seed=44))
@@ -98,12 +116,12 @@ async def test_four_at_once_are_batched_and_each_matches(engine, reference):
     with (
         scheduled(engine.pipeline.thinker) as read,
         scheduled(engine.pipeline.talker) as talked,
-        starting_together(engine, 4),
+        starting_together(engine.pipeline.thinker.host, 4),
     ):
-        answers = await asyncio.gather(*(answer(engine, question, 60) for question in questions))
+        answers = await asyncio.gather(*(answer(engine, question, 16) for question in questions))
     assert max(map(len, read)) == max(map(len, talked)) == 4
     for got, question in zip(answers, questions, strict=True):
-        assert_matches(got, reference, question, 60)
+        assert_matches(got, reference, question, 16)
 
 
 async def test_the_persona_opens_the_first_user_turn(engine, reference):

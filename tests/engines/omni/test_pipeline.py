@@ -3,6 +3,7 @@
 import asyncio
 import threading
 from contextlib import aclosing
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import numpy as np
@@ -10,19 +11,24 @@ import pytest
 import torch
 
 from omni_demo.conversation import Settings, Speech, Text, Turn
+from omni_demo.engines.admission import AdmissionQueue
+from omni_demo.engines.omni.transcript_fallback import TranscriptFallback
+from omni_demo.engines.speech.transcriber import Transcript
 from omni_demo.errors import EngineError, InputError
 from omni_demo.media import Sound
-from tests.engines.omni.answers import answer, assert_matches, changed, emptied, held, scheduled
-from tests.engines.omni.inputs import asking, clip, picture
+from tests.engines.omni.answers import (
+    answer,
+    assert_matches,
+    changed,
+    emptied,
+    first,
+    held,
+    scheduled,
+    until,
+)
+from tests.engines.omni.inputs import asking, clip, picture, sound
 
 LONG = Settings(max_tokens=1500)
-
-
-async def first(events, kind):
-    async for event in events:
-        if isinstance(event, kind):
-            return event
-    raise AssertionError(f"no {kind.__name__} came")
 
 
 async def test_sound_begins_while_the_thinker_still_writes(engine):
@@ -43,15 +49,15 @@ async def test_the_first_sound_needs_only_24_rows_and_codes(engine):
     with patch.object(scheduler, "may_run", until_24_rows):
         async with aclosing(engine.answer(asking(), LONG)) as events:
             await first(events, Speech)
-            (job,) = engine.pipeline.talker.jobs
-            assert (job.rows_ready - job.first_reply_row, len(job.codes)) == (24, 24)
+            (talking,) = engine.pipeline.talker._talking.values()
+            assert (talking.reply_rows, len(talking.job.codes)) == (24, 24)
 
 
 async def test_a_one_token_reply_is_spoken_and_a_runaway_talker_is_stopped(engine, reference):
     got = await answer(engine, asking(), max_tokens=1)
     assert_matches(got, reference, asking(), max_tokens=1)
     assert len(got.samples) == 480 * (24 + 4)
-    assert "ran on" in got.notices
+    assert "ran on" in got.told
 
 
 async def test_a_text_only_answer_skips_the_talker(engine):
@@ -64,14 +70,14 @@ async def test_a_text_only_answer_skips_the_talker(engine):
 
 async def test_a_silent_recording_is_not_left_for_the_model_to_guess_at(engine):
     got = await answer(engine, asking(Sound("quiet.wav", np.zeros(8000, np.float32)), text=""))
-    assert "quiet.wav: the recording is silent" in got.notices
+    assert "quiet.wav: the recording is silent" in got.told
     assert got.done.given.turns[0].parts == ("(A recording of silence.)",)
 
 
 async def test_the_model_is_told_that_nobody_speaks_in_noise(engine):
     hiss = Sound("hiss.wav", np.random.default_rng(0).normal(0, 0.1, 48_000).astype(np.float32))
     got = await answer(engine, asking(hiss, text=""))
-    assert "hiss.wav: nobody speaks" in got.notices
+    assert "hiss.wav: nobody speaks" in got.told
     assert got.done.given.turns[0].parts == (hiss, "(Nobody speaks in that recording.)")
 
 
@@ -90,16 +96,17 @@ async def test_a_language_that_the_voice_lacks_gets_a_notice(engine, profile, re
         patch.object(type(tokenizer), "decode", return_value=reply),
     ):
         got = await answer(engine, asking())
-    assert ("not trained to speak" in got.notices) == told
+    assert ("not trained to speak" in got.told) == told
 
 
-@pytest.mark.parametrize("after", [Text, Speech])
+@pytest.mark.parametrize("after", [pytest.param(Text, marks=pytest.mark.slow), Speech])
 async def test_cancelling_frees_every_stage_and_disturbs_no_other(engine, reference, after):
     other = asyncio.create_task(answer(engine, asking(picture(80)), 60))
     async with aclosing(engine.answer(asking(clip(81, sound_seed=1)), LONG)) as events:
         await first(events, after)
         assert held(engine)
-        job = next(job for job in engine.pipeline._jobs if job.max_tokens == LONG.max_tokens)
+        jobs = [writing.job for writing in engine.pipeline.thinker._writing.copy().values()]
+        (job,) = [job for job in jobs if job.max_tokens == LONG.max_tokens]
     assert_matches(await other, reference, asking(picture(80)), 60)
     await emptied(engine)
     assert job.finish is None
@@ -113,8 +120,8 @@ async def test_a_speaker_goes_on_between_the_pieces_of_another_users_video(engin
 
     def watch(work):
         note_work(work)
-        if thinker.prefilled:
-            codes_at_prefill.append(len(talker.jobs[0].codes))
+        if any(one.end - one.start > 1 for one in work):
+            codes_at_prefill.append(len(talker.talking[0].codes))
 
     def count_encoded(**batch):
         encoded.append(sum(map(len, batch["is_sound"])))
@@ -133,15 +140,15 @@ async def test_a_speaker_goes_on_between_the_pieces_of_another_users_video(engin
 
 
 async def test_running_out_of_memory_in_code2wav_fails_that_answer_alone(engine):
-    voicer = engine.pipeline.voicer
-    step = voicer.code2wav.step
+    stage = engine.pipeline.code2wav
+    step = stage.model.step
 
     def no_room_for_ethan(streams):
-        if any(stream.voice is voicer._voices["Ethan"] for stream in streams):
+        if any(stream.voice is stage.voices["Ethan"] for stream in streams):
             raise torch.OutOfMemoryError("no room")
         return step(streams)
 
-    with patch.object(voicer.code2wav, "step", no_room_for_ethan):
+    with patch.object(stage.model, "step", no_room_for_ethan):
         asked = (answer(engine, asking(), 30, voice=voice) for voice in ("Ethan", "Chelsie"))
         failed, whole = await asyncio.gather(*asked, return_exceptions=True)
     assert isinstance(failed, torch.OutOfMemoryError)
@@ -156,6 +163,34 @@ async def test_a_request_that_vllm_refuses_fails_alone(engine):
     ):
         await answer(engine, asking())
     assert (await answer(engine, asking())).text
+
+
+async def test_a_slow_transcript_keeps_nobody_out_and_stops_when_cancelled(
+    engine, profile, monkeypatch
+):
+    hearing, go_on, heard = threading.Event(), threading.Event(), []
+
+    def passages(sound):
+        for passage in range(1, 100):
+            hearing.set()
+            go_on.wait(120)
+            heard.append(passage)
+            yield Transcript(), passage / 100
+
+    fallback = TranscriptFallback("")
+    fallback._transcriber = SimpleNamespace(passages=passages)
+    monkeypatch.setattr(engine, "_fallback", fallback)
+    monkeypatch.setattr(engine, "_profile", changed(profile, context_tokens=600))
+    monkeypatch.setattr(engine.admission, "queue", AdmissionQueue(running=1, waiting=1))
+
+    long = asyncio.create_task(answer(engine, asking(sound(seconds=20))))
+    await until(hearing.is_set)
+    assert (await answer(engine, asking())).text
+    long.cancel()
+    await asyncio.wait([long])
+    go_on.set()
+    fallback.close()
+    assert (heard, engine.admission.queue.admitted) == ([1], 0)
 
 
 @pytest.mark.parametrize(
@@ -173,8 +208,8 @@ async def test_a_bad_request_is_told_the_cause(engine, question, settings, cause
         await answer(engine, question, **settings)
 
 
+@pytest.mark.slow
 async def test_a_failed_step_kills_the_engine_and_tells_everyone(engine):
-    """The last test of this module's engine."""
     with patch.object(engine.pipeline.talker.host.model, "compute_logits", side_effect=OSError):
         asked = (answer(engine, asking(), 500, speak=speak) for speak in (True, False))
         failures = await asyncio.gather(*asked, return_exceptions=True)
@@ -183,4 +218,4 @@ async def test_a_failed_step_kills_the_engine_and_tells_everyone(engine):
     with pytest.raises(EngineError, match="has stopped"):
         await answer(engine, asking())
     engine.close()
-    assert not {"vllm", "code2wav"} & {thread.name for thread in threading.enumerate()}
+    assert not {"step", "code2wav"} & {thread.name for thread in threading.enumerate()}

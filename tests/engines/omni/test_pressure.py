@@ -14,23 +14,25 @@ from omni_demo.profiles import load_profile
 from tests.engines.omni.answers import (
     answer,
     assert_matches,
+    changed,
     emptied,
-    running,
     scheduled,
     starting_together,
+    until,
 )
 from tests.engines.omni.inputs import asking, clip, picture, sound
 from tests.shared import SHARED, needs_shared
+
+pytestmark = pytest.mark.slow
 
 STEP_TOKENS = 37  # odd, so that chunks end inside runs of pictures and of sound
 CONTEXT = 1024
 
 
-@pytest.fixture(scope="module")
-def engine(tiny_folder):
+@pytest.fixture
+def engine(load_shared, profile):
     small = {"cache_tokens": CONTEXT, "step_tokens": STEP_TOKENS}
-    with running(tiny_folder, context_tokens=CONTEXT, thinker=small, talker=dict(small)) as engine:
-        yield engine
+    return load_shared(changed(profile, context_tokens=CONTEXT, thinker=small, talker=small))
 
 
 async def test_chunked_prefill_keeps_pictures_and_sound_in_their_places(engine, reference):
@@ -47,7 +49,11 @@ async def test_answers_preempted_in_both_stages_still_match(engine, reference):
     spies = [
         patch.object(each, "_preempt_request", wraps=each._preempt_request) for each in schedulers
     ]
-    with spies[0] as thinker_preempted, spies[1] as talker_preempted, starting_together(engine, 5):
+    with (
+        spies[0] as thinker_preempted,
+        spies[1] as talker_preempted,
+        starting_together(engine.pipeline.thinker.host, 5),
+    ):
         answers = await asyncio.gather(*(answer(engine, question, 110) for question in questions))
     for preempted in (thinker_preempted, talker_preempted):
         assert any(call.args[0].num_output_tokens for call in preempted.call_args_list)
@@ -63,11 +69,11 @@ async def test_a_cached_prefix_that_is_evicted_in_mid_answer_is_encoded_again(en
     host, evicted = engine.pipeline.thinker.host, []
     step = host.step
 
-    def evict_once_writing():
+    def evict_once_writing(prefill):
         if not evicted and any(request.num_output_tokens for request in host.scheduler.running):
             evicted.append(host._engine.reset_prefix_cache(reset_running_requests=True))
             host._engine.reset_encoder_cache()
-        return step()
+        return step(prefill)
 
     with patch.object(host, "step", evict_once_writing):
         got = await answer(engine, question)
@@ -83,10 +89,9 @@ async def test_a_short_question_passes_a_long_prefill(engine):
         finished.append(name)
 
     await emptied(engine)
-    with starting_together(engine, 2) as scheduler:
+    with starting_together(engine.pipeline.thinker.host, 2) as scheduler:
         long = asyncio.create_task(ask("long", asking(text="?" * 750)))
-        while not scheduler.requests:  # noqa: ASYNC110 (another thread fills it)
-            await asyncio.sleep(0.001)
+        await until(lambda: scheduler.requests)
         await asyncio.gather(long, ask("short", asking()))
     assert finished == ["short", "long"]
 
@@ -96,13 +101,13 @@ async def test_the_reply_is_shortened_until_all_its_speech_fits(engine):
     written, spoken = got.done.reply_tokens, len(got.trace("talker").tokens)
     assert spoken == 24 + 4 * written
     assert CONTEXT - 10 < got.done.prompt_tokens + spoken <= CONTEXT
-    assert f"room for only {written} tokens" in got.notices
+    assert f"room for only {written} tokens" in got.told
 
 
 async def test_the_oldest_media_is_dropped_with_a_notice(engine):
     first = asking(clip(70, 16, 8, sound_seed=1)).then(Turn.reply("Yes."))
     got = await answer(engine, first.then(Turn.question("And?", [sound(seconds=16)])))
-    assert "clip.mp4" in got.notices
+    assert "clip.mp4" in got.told
     assert [len(turn.media) for turn in got.done.given.turns] == [0, 0, 1]
 
 
@@ -126,8 +131,8 @@ async def test_a_transcript_stands_in_for_sound_that_cannot_fit(engine):
     (heard,) = got.all(Heard)
     assert "your country can do for you" in heard.text
     assert got.all(Working)[-1].share == 1
-    assert "clip.mp4: too long for the model to hear" in got.notices
-    assert "clip.mp4: the model sees it as a 10 s time-lapse" in got.notices
+    assert "clip.mp4: too long for the model to hear" in got.told
+    assert "clip.mp4: the model sees it as a 10 s time-lapse" in got.told
 
     later = await answer(engine, question.then(Turn.reply("Yes.")).then(Turn.question("Why?")))
     assert not later.all(Heard)
@@ -146,7 +151,7 @@ async def test_a_transcript_that_cannot_fit_either_is_told_how_much_would(engine
 async def test_an_earlier_transcript_that_no_longer_fits_is_dropped(engine):
     earlier = asking(recording("librivox-sonnet-1.mp3", 60)).then(Turn.reply("A sonnet."))
     got = await answer(engine, earlier.then(Turn.question("Hello?")), 64)
-    assert "Left out: the first 2 messages" in got.notices
+    assert "Left out: the first 2 messages" in got.told
 
 
 @needs_shared
@@ -158,4 +163,4 @@ async def test_an_earlier_recording_that_is_unheard_shows_progress_and_stops_onc
     earlier = asking(late).then(Turn.reply(""))
     got = await answer(engine, earlier.then(Turn.question("Hello?")), 64)
     assert 0 < got.all(Working)[-1].share < 0.5
-    assert "Left out: the first 2 messages" in got.notices
+    assert "Left out: the first 2 messages" in got.told

@@ -1,4 +1,4 @@
-"""Our prompt against `Qwen2_5OmniProcessor`'s, with the published tokenizer and template."""
+"""Our prompt against `Qwen2_5OmniProcessor`'s: on the tiny checkpoint, and the published one."""
 
 import numpy as np
 import pytest
@@ -16,22 +16,28 @@ from omni_demo.measure import omni_inputs
 from omni_demo.profiles import load_profile
 from tests.engines.omni.answers import changed
 from tests.engines.omni.inputs import asking, clip, picture, sound
-from tests.shared import SHARED, needs_shared
-
-pytestmark = needs_shared
+from tests.engines.omni.published import PUBLISHED
+from tests.shared import needs_shared
 
 PROFILE = load_profile("qwen2.5-omni-7b")
-PUBLISHED = SHARED / "qwen2.5-omni-7b"
+
+
+@pytest.fixture(
+    scope="module",
+    params=["tiny", pytest.param("published", marks=[needs_shared, pytest.mark.slow])],
+)
+def folder(request, tiny_folder):
+    return tiny_folder / "omni" if request.param == "tiny" else PUBLISHED
 
 
 @pytest.fixture(scope="module")
-def processor():
-    return Qwen2_5OmniProcessor.from_pretrained(PUBLISHED)
+def processor(folder):
+    return Qwen2_5OmniProcessor.from_pretrained(folder)
 
 
 @pytest.fixture(scope="module")
-def thinker():
-    config = Qwen2_5OmniConfig.from_pretrained(PUBLISHED).thinker_config
+def thinker(folder):
+    config = Qwen2_5OmniConfig.from_pretrained(folder).thinker_config
     with torch.device("meta"):
         return Qwen2_5OmniThinkerForConditionalGeneration(config)
 
@@ -42,7 +48,7 @@ def prompter(processor):
 
 
 def joined(prompt, part, dim):
-    parts = [getattr(piece, part) for piece in prompt.pieces]
+    parts = [piece.inputs.get(part) for piece in prompt.pieces]
     return torch.cat([part for part in parts if part is not None], dim)
 
 
@@ -128,9 +134,10 @@ def test_typed_control_tokens_stay_text(processor, prompter):
 )
 def test_the_smallest_and_thinnest_media_still_has_tokens(prompter, media):
     (piece,) = prompter.build(asking(media), "").pieces
-    assert len(piece.is_sound) > 0
+    assert piece.length > 0
 
 
+@pytest.mark.slow
 def test_long_sound_is_split_and_none_of_it_is_lost():
     for media in (sound(seconds=700), clip(seconds=700, frames=64, sound_seed=2)):
         items = split(media)

@@ -8,16 +8,19 @@ import torch
 
 from omni_demo.engines.omni.qwen2_5.checkpoint import Checkpoint
 from omni_demo.errors import EngineError, InputError
+from omni_demo.profiles import load_profile
 from tests.engines.omni.answers import answer, running
 from tests.engines.omni.inputs import asking, clip, picture
 from tests.tiny.awq import CONFIG, round_to_awq, write_awq
 from tests.tiny.omni import write_omni
 
+pytestmark = pytest.mark.slow
+
 QUESTION = asking(picture(), clip(sound_seed=1))
 
 
 def running_awq(folder, **changes):
-    return running(folder, name="omni-awq", **changes)
+    return running(load_profile(folder / "omni-awq.yaml"), **changes)
 
 
 async def first_rows(opened):
@@ -39,13 +42,13 @@ def distance(rows, wanted):
 
 
 @pytest.fixture(scope="module")
-async def unrounded(tiny_folder):
-    rows, rounded = await first_rows(running(tiny_folder, dtype="bfloat16"))
+async def unrounded(profile):
+    rows, rounded = await first_rows(running(profile, dtype="bfloat16"))
     assert not rounded
     return rows
 
 
-async def test_awq_gives_what_its_weights_stand_for(tmp_path, unrounded):
+async def test_awq_gives_what_its_weights_stand_for(tmp_path, profile, unrounded):
     write_awq(tmp_path)
     write_omni(tmp_path, round_to_awq)
     # The published configuration beside plain weights: their names decide.
@@ -53,14 +56,16 @@ async def test_awq_gives_what_its_weights_stand_for(tmp_path, unrounded):
     config.write_text(json.dumps(json.loads(config.read_bytes()) | {"quantization_config": CONFIG}))
 
     rows, packed = await first_rows(running_awq(tmp_path))
-    wanted, none = await first_rows(running(tmp_path, dtype="bfloat16"))
+    wanted, none = await first_rows(
+        running(profile, model=str(tmp_path / "omni"), dtype="bfloat16")
+    )
     assert packed and not none
     assert all(name.startswith("language_model.model.layers.") for name in packed)
     assert distance(rows, wanted) < 0.03 < 0.1 < distance(rows, unrounded)
 
 
-async def test_fp8_rounds_the_thinkers_language_model_alone(tiny_folder, unrounded):
-    rows, rounded = await first_rows(running(tiny_folder, dtype="bfloat16", quantization="fp8"))
+async def test_fp8_rounds_the_thinkers_language_model_alone(profile, unrounded):
+    rows, rounded = await first_rows(running(profile, dtype="bfloat16", quantization="fp8"))
     assert len(rounded) == 2 * 4  # layers, and linear maps in each
     assert all(name.startswith("language_model.model.layers.") for name in rounded)
     assert 0 < distance(rows, unrounded) < 0.15 < distance(rows[1:], unrounded[:-1])

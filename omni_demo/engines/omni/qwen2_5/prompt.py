@@ -1,11 +1,11 @@
 """A conversation as the thinker reads it.
 
-We lay the prompt out ourselves and hand vLLM the finished input. Its own processor misplaces a
+We lay the prompt out ourselves and hand the host the finished input. vLLM's processor misplaces a
 video with sound, refuses one beside a voice note, and leaves the soundtrack out of its cache keys.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from dataclasses import fields
 
 import numpy as np
 import torch
@@ -15,6 +15,7 @@ from transformers import Qwen2_5OmniProcessor
 from omni_demo.conversation import Conversation
 from omni_demo.engines.omni.qwen2_5.items import Items, split
 from omni_demo.engines.omni.qwen2_5.layout import Layout, Markers, cut, lay_out
+from omni_demo.hosts.protocol import Piece, Prompt
 from omni_demo.media import Media
 from omni_demo.profiles.schema import OmniProfile
 
@@ -23,36 +24,6 @@ SYSTEM_PROMPT = (
     "You are Qwen, a virtual human developed by the Qwen Team, Alibaba Group, capable of "
     "perceiving auditory and visual inputs, as well as generating text and speech."
 )
-
-
-@dataclass(frozen=True, eq=False)
-class Piece:
-    """A run of media tokens: one multimodal item to vLLM."""
-
-    key: str  # covers the whole item's frames, timing and sound
-    offset: int
-    is_sound: np.ndarray  # (tokens,)
-    patches: torch.Tensor | None  # (patches, values)
-    grid: tuple[int, int, int]
-    mels: torch.Tensor | None  # (mel bins, frames)
-
-    @property
-    def span(self) -> slice:
-        return slice(self.offset, self.offset + len(self.is_sound))
-
-
-@dataclass(frozen=True, eq=False)
-class Prompt:
-    tokens: np.ndarray  # (tokens,)
-    positions: np.ndarray  # (3, tokens)
-    pieces: tuple[Piece, ...]
-
-    def __len__(self) -> int:
-        return len(self.tokens)
-
-    @property
-    def next_position(self) -> int:
-        return int(self.positions[0, -1]) + 1
 
 
 class Prompter:
@@ -68,7 +39,7 @@ class Prompter:
         self._start, self._end, end_of_text = named.convert_tokens_to_ids(
             ["<|im_start|>", "<|im_end|>", "<|endoftext|>"]
         )
-        self.stop_tokens = [self._end, end_of_text]
+        self.stop_tokens = (self._end, end_of_text)
 
     def count(self, conversation: Conversation, persona: str) -> int:
         """How much of the context the prompt takes, in tokens or in positions. Encodes no media."""
@@ -89,7 +60,7 @@ class Prompter:
             positions.append(layout.positions + position)
             offset += len(layout.tokens)
             position += int(layout.positions[0, -1]) + 1
-        return Prompt(np.concatenate(tokens), np.hstack(positions), tuple(pieces))
+        return Prompt(np.concatenate(tokens), tuple(pieces), np.hstack(positions))
 
     def _layouts(
         self, conversation: Conversation, persona: str
@@ -125,16 +96,14 @@ class Prompter:
         shape, features = self.items.shape(media), self.items.features(media)
         for run in cut(shape, layout.is_sound, self._piece_tokens):
             is_sound = layout.is_sound[run.tokens]
-            patches = None if is_sound.all() else features.patches
-            mels = features.mels if is_sound.any() else None
-            yield Piece(
-                key=f"{media.digest}:{run.tokens.start}",
-                offset=offset + run.tokens.start,
-                is_sound=is_sound,
-                patches=None if patches is None else patches[run.grids].flatten(0, 1),
-                grid=(run.grids.stop - run.grids.start, shape.grid[1], shape.grid[2]),
-                mels=None if mels is None else mels[:, run.mels],
-            )
+            inputs: dict[str, torch.Tensor | np.ndarray] = {"is_sound": is_sound}  # (tokens,)
+            if features.patches is not None and not is_sound.all():
+                inputs["patches"] = features.patches[run.grids].flatten(0, 1)  # (patches, values)
+                inputs["grid"] = np.array([run.grids.stop - run.grids.start, *shape.grid[1:]])
+            if features.mels is not None and is_sound.any():
+                inputs["mels"] = features.mels[:, run.mels]  # (mel bins, frames)
+            key = f"{media.digest}:{run.tokens.start}"  # covers the frames, timing and sound
+            yield Piece(key, offset + run.tokens.start, len(is_sound), inputs)
 
 
 def _text_layout(tokens: list[int]) -> Layout:

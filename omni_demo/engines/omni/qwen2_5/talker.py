@@ -1,8 +1,20 @@
-"""The second stage: turns the thinker's rows into speech codes, one row for each code."""
+"""The second stage: turns the thinker's rows into speech codes, one code for each row.
 
-import hashlib
-import os
-from dataclasses import dataclass
+Its input at a position is the embedding of one of its own tokens, plus a row. With P prompt tokens
+and R reply tokens:
+
+    position     its own token       the row                     it writes
+    0 … P-1      mask (adds zero)    the prompt's rows
+    P            codec pad           the voice's embedding
+    P+1          codec start         reply row 0                 code 0
+    P+1+n        code n-1            reply row n, while n < R    code n
+    P+1+R        code R-1            text end's embedding        code R
+    all later    the last code       text pad's embedding        the next code
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -10,144 +22,142 @@ import torch
 from omni_demo.conversation import Notice, Trace
 from omni_demo.engines.omni.job import Job
 from omni_demo.engines.omni.qwen2_5.checkpoint import Checkpoint
-from omni_demo.engines.omni.qwen2_5.prompt import Prompt
-from omni_demo.engines.omni.qwen2_5.vllm_model import OmniDemoTalker, talker_config
-from omni_demo.hosts.memory import Plan
-from omni_demo.hosts.vllm.host import BLOCK_TOKENS, Host, Sampled
-from omni_demo.hosts.vllm.scheduler import Work
-from omni_demo.profiles.schema import OmniProfile
+from omni_demo.engines.omni.qwen2_5.code2wav.units import BLOCK_CODES
+from omni_demo.hosts.protocol import Host, HostRequest, InputRows, Output, Prompt, Sampling
+from omni_demo.profiles.schema import TalkerStage
 
-STAND_IN_IDS = 128  # ids from the codec mask up: never sampled, and embedded as zero
+
+class TalkerOutput(NamedTuple):
+    job: Job
+    codes: list[int]  # a whole block, which is the least that code2wav can use, or the last few
+    is_last: bool
 
 
 @dataclass
 class _Talking:
     job: Job
-    positions: np.ndarray  # (prompt + 2 + most codes, 3): the thinker's, continued
-    since_s: float
+    voice_row: torch.Tensor  # (1, hidden)
+    rows_taken: int = 0  # from the thinker
+    codes_given: int = 0
+    since_s: float = 0.0
+    traced_logprobs: list[float] = field(default_factory=list)
 
     @property
-    def has_next_row(self) -> bool:
-        job = self.job
-        return job.finish is not None or job.first_reply_row + len(job.codes) < job.rows_ready
+    def reply_rows(self) -> int:
+        return self.rows_taken - len(self.job.prompt)
 
 
 class Talker:
-    def __init__(self, checkpoint: Checkpoint, profile: OmniProfile, plan: Plan) -> None:
-        self._config = checkpoint.config.talker_config
-        self._stage = profile.talker
+    def __init__(
+        self,
+        host: Host,
+        checkpoint: Checkpoint,
+        stage: TalkerStage,
+        embed_text: Callable[[np.ndarray], torch.Tensor],
+    ) -> None:
+        """`embed_text` gives the thinker's input embeddings."""
+        self.host = host
+        self._config = config = checkpoint.config.talker_config
+        self._stage = stage
         self._talking: dict[str, _Talking] = {}
-        self.host = Host(
-            OmniDemoTalker,
-            checkpoint.folder,
-            profile,
-            profile.talker,
-            plan,
-            self._config,
-            may_run=lambda request_id, tokens: self._talking[request_id].has_next_row,
-            on_scheduled=self._place_rows,
-            hf_overrides=talker_config,
-            skip_tokenizer_init=True,
-        )
+        with torch.inference_mode():
+            self._voice_rows = {
+                name: embed_text(np.array([speaker.bos_token]))
+                for name, speaker in checkpoint.speakers.items()
+            }
+            ending = [config.tts_text_end_token_id, config.tts_text_pad_token_id]
+            self._ending_rows = embed_text(np.array(ending))
 
     @property
-    def jobs(self) -> list[Job]:
-        return [talking.job for talking in self._talking.values()]
+    def talking(self) -> list[Job]:
+        """The jobs whose first reply row is in."""
+        return [one.job for one in self._talking.values() if one.reply_rows > 0]
 
     @property
     def ready(self) -> list[Job]:
-        """The jobs that do not wait for the thinker."""
-        return [talking.job for talking in self._talking.values() if talking.has_next_row]
+        """The jobs that have the row for their next code."""
+        return [
+            one.job
+            for one in self._talking.values()
+            if one.reply_rows > len(one.job.codes) or (one.job.finish and one.job.tokens)
+        ]
 
     def start(self, job: Job) -> None:
+        assert job.voice
         config, stage = self._config, self._stage
-        max_codes = 1 if job.rehearsal else stage.max_codes(job.max_tokens)
-        ids = config.tts_codec_mask_token_id + _stand_ins(job.prompt)
-        opening = [config.tts_codec_pad_token_id, config.tts_codec_start_token_id]
-        later = job.prompt.next_position + np.arange(len(opening) + max_codes)
-        positions = np.hstack([job.prompt.positions, np.tile(later, (3, 1))]).T
-        self.host.add(
-            job.id,
-            {"type": "token", "prompt_token_ids": [*ids.tolist(), *opening]},
-            logprobs=job.trace,
+        sampling = Sampling(
+            max_tokens=1 if job.prefill_only else stage.max_codes(job.max_tokens),
             temperature=stage.temperature,
             top_k=stage.top_k,
             top_p=stage.top_p,
             repetition_penalty=stage.repetition_penalty,
-            stop_token_ids=self.host.model.config.stop_codes,
-            max_tokens=max_codes,
+            stop_tokens=(config.tts_codec_pad_token_id, config.tts_codec_end_token_id),
         )
-        self._talking[job.id] = _Talking(job, positions, job.stopwatch.now())
+        talker_inputs = InputRows(
+            most=len(job.prompt) + 1 + job.max_tokens + len(self._ending_rows),
+            fingerprints=job.prompt.fingerprints(),  # the prompt's rows follow from the prompt
+        )
+        prompt = self._own_prompt(job.prompt)
+        self.host.add(
+            HostRequest(job.id, prompt, sampling, talker_inputs, wants_logprobs=job.trace)
+        )
+        self._talking[job.id] = _Talking(job, self._voice_rows[job.voice])
 
-    def release_dropped(self) -> None:
-        for request_id in [key for key, talking in self._talking.items() if talking.job.dropped]:
-            self.host.abort(request_id)
-            del self._talking[request_id]
+    def take_rows(self, job: Job, rows: torch.Tensor) -> None:
+        """The thinker's next rows. The prompt's and the reply's never come in one call."""
+        if not (talking := self._talking.get(job.id)):
+            return  # the speech has ended before the text
+        self.host.supply(job.id, rows)
+        talking.rows_taken += len(rows)
+        if talking.rows_taken == len(job.prompt):
+            self.host.supply(job.id, talking.voice_row)
+        elif talking.reply_rows == 1:
+            talking.since_s = job.stopwatch.now()
 
-    def step(self) -> list[tuple[Job, bool]]:
-        """Compute one batch. Returns the jobs that it served, and whether each has ended."""
-        return [self._say(sampled) for sampled in self.host.step()]
+    def take_end_of_text(self, job: Job) -> None:
+        """Text end once, and then text pad until the talker stops."""
+        if job.id in self._talking:
+            self.host.supply(job.id, self._ending_rows, last=True)
 
-    def _place_rows(self, scheduled: list[Work]) -> None:
-        """Put each token's row and position where the forward pass looks for them."""
-        if not scheduled:
-            return
-        rows, places = [], []
-        for work in scheduled:
-            talking = self._talking[work.request_id]
-            rows.append(_rows(talking.job, work.start, work.end))
-            positions = talking.positions[work.start : work.end]
-            places.append(np.column_stack([work.slots(work.start), positions]))
-        model = self.host.model
-        placed = torch.from_numpy(np.vstack(places)).to(model.row_by_slot.device, non_blocking=True)
-        model.row_by_slot[placed[:, 0]] = torch.cat(rows)
-        model.position_by_slot[placed[:, 0]] = placed[:, 1:]
+    def step(self) -> Iterator[TalkerOutput]:
+        for output in self.host.step():
+            if output.token is None:  # still in prefill
+                continue
+            talking = self._talking[output.request_id]
+            job = talking.job
+            if output.finish != "stop":
+                job.codes.append(output.token)
+                if output.logprob is not None:
+                    talking.traced_logprobs.append(output.logprob)
+            if is_last := bool(output.finish) or self._runs_on(job):
+                self._end(talking, output)
+            if is_last or len(job.codes) % BLOCK_CODES == 0:
+                codes, talking.codes_given = job.codes[talking.codes_given :], len(job.codes)
+                yield TalkerOutput(job, codes, is_last)
 
-    def _say(self, sampled: Sampled) -> tuple[Job, bool]:
-        talking = self._talking[sampled.request_id]
+    def abort(self, job: Job) -> None:
+        self.host.abort(job.id)
+        self._talking.pop(job.id, None)
+
+    def _own_prompt(self, prompt: Prompt) -> Prompt:
+        """The first three lines of the table above, at the thinker's positions."""
+        assert prompt.positions is not None
+        config = self._config
+        masks = np.full(len(prompt), config.tts_codec_mask_token_id)
+        opening = [config.tts_codec_pad_token_id, config.tts_codec_start_token_id]
+        later = np.tile(prompt.positions[0, -1] + 1 + np.arange(len(opening)), (3, 1))
+        return Prompt(np.append(masks, opening), positions=np.hstack([prompt.positions, later]))
+
+    def _runs_on(self, job: Job) -> bool:
+        return bool(job.finish) and len(job.codes) >= self._stage.max_codes(len(job.tokens))
+
+    def _end(self, talking: _Talking, output: Output) -> None:
         job = talking.job
-        if sampled.finish != "stop":
-            job.codes.append(sampled.token)
-            if sampled.logprob is not None:
-                job.code_logprobs.append(sampled.logprob)
-        runaway = bool(job.finish) and len(job.codes) >= self._stage.max_codes(len(job.tokens))
-        if not sampled.finish and not runaway:
-            return job, False
-
-        self.host.abort(sampled.request_id)
-        del self._talking[sampled.request_id]
+        self.abort(job)
         job.stopwatch.add("talk", talking.since_s)
-        if sampled.finish != "stop":
+        if output.finish != "stop":
             job.send(Notice("The speech ran on for longer than its text allows, and was stopped."))
         elif not job.finish or len(job.codes) < len(job.tokens):
             job.send(Notice("The voice stopped before the end of the text."))
         if job.trace:
-            job.send(Trace("talker", tuple(job.codes), tuple(job.code_logprobs)))
-        return job, True
-
-
-def _rows(job: Job, start: int, end: int) -> torch.Tensor:
-    """Once the reply is used up, its last row (text pad) repeats for ever."""
-    last = job.rows_ready - 1
-    if end - start == 1:
-        return job.rows[min(start, last)][None]
-    return job.rows[torch.arange(start, end, device=job.rows.device).clamp(max=last)]
-
-
-def _stand_ins(prompt: Prompt) -> np.ndarray:
-    """Ids for the prompt's rows, which let vLLM's prefix cache serve the talker too.
-
-    The cache goes by ids, but the talker's input is rows. So each block's ids spell a hash of the
-    thinker's tokens and media there. The tail is random: what follows it depends on the voice and
-    the reply, and must match no other request.
-    """
-    content = prompt.tokens.copy()
-    for piece in prompt.pieces:
-        content[piece.span] = np.frombuffer(
-            hashlib.shake_128(piece.key.encode()).digest(8), np.int64
-        )
-    shared = max(0, len(prompt) // BLOCK_TOKENS - 1) * BLOCK_TOKENS
-    blocks = content[:shared].reshape(-1, BLOCK_TOKENS)
-    spelled = b"".join(hashlib.shake_128(block.tobytes()).digest(BLOCK_TOKENS) for block in blocks)
-    spelled += os.urandom(len(prompt) - shared)
-    return np.frombuffer(spelled, np.uint8).astype(np.int64) % STAND_IN_IDS
+            job.send(Trace("talker", tuple(job.codes), tuple(talking.traced_logprobs)))

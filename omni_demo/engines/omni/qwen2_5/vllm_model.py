@@ -4,7 +4,6 @@ import omni_demo.hosts.vllm  # noqa: F401 (sets what vLLM reads as it is importe
 
 # isort: split
 from collections import defaultdict
-from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -13,7 +12,6 @@ from torch import nn
 from transformers import PreTrainedConfig, Qwen2Config
 from vllm.config import VllmConfig
 from vllm.forward_context import set_forward_context
-from vllm.inputs.engine import mm_input
 from vllm.model_executor.layers.layernorm import RMSNorm
 from vllm.model_executor.layers.linear import QKVParallelLinear, RowParallelLinear
 from vllm.model_executor.models.interfaces import SupportsMRoPE, SupportsMultiModal
@@ -23,23 +21,33 @@ from vllm.model_executor.models.qwen2_5_omni_thinker import (
 )
 from vllm.model_executor.models.utils import WeightsMapper
 from vllm.multimodal.inputs import (
-    MultiModalBatchedField,
     MultiModalFeatureSpec,
-    MultiModalFieldElem,
-    MultiModalKwargsItem,
-    MultiModalKwargsItems,
-    PlaceholderRange,
 )
 from vllm.platforms import current_platform
 
-from omni_demo.engines.omni.qwen2_5.prompt import Piece, Prompt
+from omni_demo.engines.omni.qwen2_5.checkpoint import Checkpoint
 from omni_demo.errors import InputError
-from omni_demo.hosts.vllm.slots import current_slots, slot_buffer
-from omni_demo.hosts.vllm.weights import Weights, load_all
+from omni_demo.hosts.memory import Plan
+from omni_demo.hosts.vllm.host import VllmHost
+from omni_demo.hosts.vllm.modeling import Weights, current_slots, load_all, slot_buffer
+from omni_demo.hosts.vllm.startup import engine_arguments
 from omni_demo.profiles.schema import OmniProfile
 
-MODALITY = "video"  # to vLLM every piece is one kind of thing, with or without pictures or sound
 PICTURE_SHAPES = 16
+
+
+def load_thinker(checkpoint: Checkpoint, profile: OmniProfile, plan: Plan) -> VllmHost:
+    config = checkpoint.config.get_text_config()
+    options = thinker_options(profile, checkpoint.quantization_config)
+    arguments = engine_arguments(checkpoint.folder, profile, profile.thinker, plan, config, options)
+    return VllmHost(OmniDemoThinker, arguments, modality="video")  # even a piece of sound alone
+
+
+def load_talker(checkpoint: Checkpoint, profile: OmniProfile, plan: Plan) -> VllmHost:
+    config = checkpoint.config.talker_config
+    options = {"hf_overrides": talker_config, "skip_tokenizer_init": True}
+    arguments = engine_arguments(checkpoint.folder, profile, profile.talker, plan, config, options)
+    return VllmHost(OmniDemoTalker, arguments)
 
 
 def thinker_options(profile: OmniProfile, packing: dict[str, Any] | None) -> dict[str, Any]:
@@ -66,34 +74,9 @@ def thinker_options(profile: OmniProfile, packing: dict[str, Any] | None) -> dic
     }
 
 
-def engine_input(prompt: Prompt) -> Any:
-    """The prompt in the form that vLLM's own processor would hand to the engine."""
-    items = [MultiModalKwargsItem(dict(_fields(piece))) for piece in prompt.pieces]
-    if items:
-        items[0]["prompt_positions"] = _field(torch.from_numpy(prompt.positions), on_cpu=True)
-    places = [PlaceholderRange(piece.offset, len(piece.is_sound)) for piece in prompt.pieces]
-    return mm_input(
-        prompt.tokens.tolist(),
-        MultiModalKwargsItems({MODALITY: items}),
-        {MODALITY: [piece.key for piece in prompt.pieces]},
-        {MODALITY: places},
-    )
-
-
-def _fields(piece: Piece) -> Iterator[tuple[str, MultiModalFieldElem]]:
-    yield "is_sound", _field(torch.from_numpy(piece.is_sound), on_cpu=True)
-    if piece.patches is not None:
-        yield "patches", _field(piece.patches)
-        yield "grid", _field(torch.tensor(piece.grid), on_cpu=True)
-    if piece.mels is not None:
-        yield "mels", _field(piece.mels)
-
-
-def _field(data: torch.Tensor, on_cpu: bool = False) -> MultiModalFieldElem:
-    return MultiModalFieldElem(data=data, field=MultiModalBatchedField(keep_on_cpu=on_cpu))
-
-
 class OmniDemoThinker(Qwen2_5OmniThinkerForConditionalGeneration):
+    """vLLM's thinker, taking prompts that we laid out and keeping its hidden states."""
+
     def __init__(self, *, vllm_config: VllmConfig, prefix: str = "") -> None:
         super().__init__(vllm_config=vllm_config, prefix=prefix)
         # vLLM keeps the positions of 1,024 shapes of picture on the GPU, outside any plan.
@@ -193,6 +176,8 @@ class TalkerLayer(Qwen2DecoderLayer):
 
 
 class OmniDemoTalker(nn.Module, SupportsMRoPE):
+    """Qwen2, whose every input is one of its own tokens plus a row that the host places."""
+
     def __init__(self, *, vllm_config: VllmConfig, prefix: str = "") -> None:
         super().__init__()
         self.config = config = vllm_config.model_config.hf_config
@@ -225,8 +210,8 @@ class OmniDemoTalker(nn.Module, SupportsMRoPE):
         return torch.arange(len(input_tokens)).expand(3, -1), 0
 
     def embed_input_ids(self, input_ids: torch.Tensor) -> torch.Tensor:
-        stands_for_prompt = input_ids >= self.config.tts_codec_mask_token_id
-        return self.model.embed_tokens(input_ids).masked_fill(stands_for_prompt[:, None], 0)
+        is_mask = input_ids == self.config.tts_codec_mask_token_id
+        return self.model.embed_tokens(input_ids).masked_fill(is_mask[:, None], 0)
 
     def forward(self, input_ids: torch.Tensor, positions: torch.Tensor, **_: Any) -> torch.Tensor:
         if (slots := current_slots()) is not None:

@@ -21,6 +21,8 @@ from tests.engines.omni.code2wav.speech import (
     speak_alone,
 )
 
+pytestmark = pytest.mark.slow
+
 
 def record_a_trace(self, inputs):
     with torch.inference_mode(False):

@@ -93,6 +93,7 @@ def test_a_voice_of_the_wrong_shape_is_refused(code2wav, speaker):
         code2wav.voice(speaker["cond"], speaker["ref_mel"].mT)
 
 
+@pytest.mark.slow
 def test_the_package_imports_nothing_but_torch_and_the_standard_library():
     script = """
 import sys, torch

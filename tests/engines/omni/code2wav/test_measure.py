@@ -18,10 +18,12 @@ def test_peak_memory_counts_what_is_held_at_once_and_a_view_as_nothing():
     assert memory.peak_bytes == 1200
 
 
+@pytest.mark.slow
 def test_memory_is_flat_from_6_to_60_seconds(bench):
     assert bench._peak_megabytes(60) == pytest.approx(bench._peak_megabytes(6), rel=0.02)
 
 
+@pytest.mark.slow
 def test_every_row_is_reported_under_its_name(bench, monkeypatch):
     monkeypatch.setattr(measure, "REAL_SIZE", measure.SMALL_SIZE)
     monkeypatch.setattr(measure, "LONG_SECONDS", 2)

@@ -110,7 +110,7 @@ def test_control_another_input_misses_the_bound(code2wav, reference, change):
 
 @pytest.mark.parametrize(
     ("bigvgan", "bound"),
-    [(BIGVGAN, EXACT), (REAL_VOCODER_LAYOUT, CHUNKED_VOCODER)],
+    [(BIGVGAN, EXACT), pytest.param(REAL_VOCODER_LAYOUT, CHUNKED_VOCODER, marks=pytest.mark.slow)],
     ids=["tiny", "real"],
 )
 def test_with_no_layer_that_looks_ahead_streaming_loses_nothing(

@@ -1,9 +1,17 @@
-"""A check that vLLM leaves out: it lets a linear layer's weights be missing."""
+"""What a `vllm_model.py` builds on: buffers beside the KV cache, and a strict loader.
+
+Rows cannot pass through vLLM's own calls, so the host and the model meet in buffers:
+
+    hidden_by_slot                   `forward` writes it, for requests that want hidden states
+    row_by_slot, position_by_slot    `forward` reads them, for requests with input rows
+"""
 
 from collections.abc import Iterable, Iterator
 
 import torch
 from torch import nn
+from vllm.config import VllmConfig
+from vllm.forward_context import get_forward_context
 from vllm.model_executor.models.utils import AutoWeightsLoader, WeightsMapper
 
 from omni_demo.errors import EngineError
@@ -19,8 +27,24 @@ _FUSED = {
 }
 
 
+def slot_buffer(config: VllmConfig, width: int, dtype: torch.dtype) -> torch.Tensor:
+    """(slots + 1, width). Padding has slot -1, which is the spare last row.
+
+    What is kept by slot is shared, evicted and recomputed together with the keys and values.
+    Made with the model, so that its address is fixed before CUDA graphs are captured.
+    """
+    cache = config.cache_config
+    return torch.zeros(cache.num_gpu_blocks_override * cache.block_size + 1, width, dtype=dtype)
+
+
+def current_slots() -> torch.Tensor | None:
+    """(tokens,) slots of the running forward pass, whose padding may go beyond them."""
+    by_layer = get_forward_context().slot_mapping  # empty while vLLM profiles its memory
+    return next(iter(by_layer.values())) if by_layer else None
+
+
 def load_all(model: nn.Module, weights: Weights, mapper: WeightsMapper) -> set[str]:
-    """Load the weights, and fail if one has no place or a place stays empty."""
+    """Load the weights, and fail if one has no place or a place stays empty, as vLLM does not."""
     offered: set[str] = set()
 
     def noted() -> Iterator[tuple[str, torch.Tensor]]:
