@@ -15,7 +15,7 @@ from omni_demo.media.forms import Pixels
 from omni_demo.media.hdr import HDR_TRANSFERS, tone_mapped
 from omni_demo.media.sampling import Size
 
-STRIP_PIXELS = 4_000_000
+STRIP_PIXELS = 1_000_000
 
 # Colour spaces go by their numbers in ITU-T H.273.
 RESERVED = 3  # written by mistake, where nothing was meant

@@ -32,9 +32,9 @@ from omni_demo.media.recordings import plan_recording
 
 CACHE_BYTES = 1_000_000_000
 MESSAGE_BYTES = CACHE_BYTES  # or a message would push its own files out of the cache
-# Files that take up to so much memory, and how many of them are decoded at once. A file waits
-# only for others of its lane, so a large one holds up no small one.
-LANES = {64_000_000: 4, 512_000_000: 2, math.inf: 1}
+# Bytes of memory, the file's own included: some decoders hold all of it, and the rest take long.
+DECODING_LANES = {64_000_000: 4, 512_000_000: 2, math.inf: 1}
+SURVEYING_LANES = {4_000_000: 4, math.inf: 4}  # bytes of a recording, whose packets are all read
 PLAN_CACHE_BYTES = 64_000_000
 SETTLED_SECONDS = 2  # the coarsest that a file system's times get
 
@@ -49,6 +49,17 @@ class FileError(InputError):
         self.index = index
 
 
+class Lanes:
+    """Work waits only for work of about its own size, so a large file holds up no small one."""
+
+    def __init__(self, at_once: dict[float, int]) -> None:
+        """`at_once` has the most bytes for each lane, rising, and how many it takes at a time."""
+        self._lanes = {most: CancellableSemaphore(count) for most, count in at_once.items()}
+
+    def lane(self, size_bytes: int) -> CancellableSemaphore:
+        return next(lane for most, lane in self._lanes.items() if size_bytes <= most)
+
+
 class Reader:
     """Turns files into media. Its methods block, and any number of threads may call them."""
 
@@ -58,7 +69,7 @@ class Reader:
         # However long a recording the limits allow, there is room for it and a little more.
         longest_bytes = limits.recording_seconds * SOUND_BYTES_PER_SECOND
         self._message_bytes = max(MESSAGE_BYTES, 1.25 * longest_bytes)
-        self._lanes = {most: CancellableSemaphore(count) for most, count in LANES.items()}
+        self._decoding, self._surveying = Lanes(DECODING_LANES), Lanes(SURVEYING_LANES)
         self._examine_once = cachetools.cached(
             cachetools.LRUCache(PLAN_CACHE_BYTES, getsizeof=lambda pair: 4096 + pair[0].own_bytes),
             key=_stamp,
@@ -120,10 +131,13 @@ class Reader:
 
     def _examine(self, file: BinaryIO) -> tuple[Plan, bytes]:
         given = file, self._budget, self._limits
-        with self._lane(file):
-            plan = plan_picture(*given) or plan_recording(*given)
-            file.seek(0)
-            content = hashlib.file_digest(file, "sha256")  # type: ignore[call-overload]
+        with self._decoding.lane(_size(file)):
+            plan = plan_picture(*given)
+        if not plan:
+            with self._surveying.lane(_size(file)):
+                plan = plan_recording(*given)
+        file.seek(0)
+        content = hashlib.file_digest(file, "sha256")  # type: ignore[call-overload]
         stop_if_cancelled()
         return plan, content.digest()
 
@@ -136,18 +150,13 @@ class Reader:
             )
 
     def _decode(self, file: BinaryIO, plan: Plan, _content_hash: bytes) -> Media:
-        with self._lane(file, plan.decoded_bytes + plan.working_bytes):
+        with self._decoding.lane(_size(file) + plan.decoded_bytes + plan.working_bytes):
             media = plan.decode(file)
         stop_if_cancelled()
         for array in arrays(media):
             array.flags.writeable = False  # every reader of this content shares it
         _ = media.digest  # now, on this thread, and not later on an event loop
         return media
-
-    def _lane(self, file: BinaryIO, memory_bytes: int = 0) -> CancellableSemaphore:
-        # The file counts too: some decoders hold all of it, and the rest take long over it.
-        needed = os.fstat(file.fileno()).st_size + memory_bytes
-        return next(lane for most, lane in self._lanes.items() if needed <= most)
 
 
 @contextmanager
@@ -167,6 +176,10 @@ def _cause(error: Exception) -> str:
         case OSError():
             return f"it cannot be read ({error.strerror})."
     return str(error)
+
+
+def _size(file: BinaryIO) -> int:
+    return os.fstat(file.fileno()).st_size
 
 
 def _is_settled(file: BinaryIO) -> bool:

@@ -12,7 +12,7 @@ from PIL import Image
 from omni_demo.media.forms import Clip, Pixels
 from omni_demo.media.limits import Budget, SelectiveBudget, duration
 
-CANDIDATES_PER_SECOND = 3  # at most, so that a short clip stays quick to read
+CANDIDATES_PER_SECOND = 2  # at most, so that a short clip stays quick to read
 GRID = 64  # cells a side: averaging over a cell removes noise, and keeps a changed word
 VISIBLE_LEVELS = 10  # of 255, in any one cell
 

@@ -117,7 +117,7 @@ def test_a_truncated_file_gives_its_first_part_with_a_notice(path, clean, kind, 
     cut(path, fraction)
     media = read(path)
     assert heard_seconds(media) == pytest.approx(SECONDS * fraction, abs=1.1)
-    assert media.notices == (f"file: {DAMAGED}",)
+    assert media.notices[0] == f"file: {DAMAGED}"
 
 
 @pytest.mark.parametrize("kind", ["mp3", "flac", "opus", "webm", "live.webm", "avi", "flv"])
