@@ -15,8 +15,8 @@ def write_clip(path: Path, scene: str, soundtrack: Samples) -> None:
     """The scene is drawn at each `second` for as long as the soundtrack lasts."""
     with av.open(path, "w", options={"movflags": "faststart"}) as clip:
         video = clip.add_stream("libx264", FRAMES_PER_SECOND, {"crf": "22", "profile": "main"})
-        video.width, video.height = FRAME_SIZE
-        video.pix_fmt = "yuv420p"
+        video.codec_context.width, video.codec_context.height = FRAME_SIZE
+        video.codec_context.pix_fmt = "yuv420p"
         audio = clip.add_stream("aac", SAMPLE_RATE, layout="mono", bit_rate=48_000)
 
         for index in range(round(len(soundtrack) / SAMPLE_RATE * FRAMES_PER_SECOND)):

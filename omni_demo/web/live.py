@@ -102,7 +102,8 @@ def _write_video(path: Path, frames: tuple[bytes, ...]) -> None:
         raise InputError(f"A camera frame is over the limit of {MAX_FRAME_SIDE} pixels a side.")
     with av.open(path, "w", format="mp4") as video:
         stream = video.add_stream("h264", FRAMES_PER_SECOND, {"preset": "ultrafast", "crf": "20"})
-        stream.width, stream.height = (side + side % 2 for side in images[0].size)
+        codec = stream.codec_context
+        codec.width, codec.height = (side + side % 2 for side in images[0].size)
         for image in images:
             video.mux(stream.encode(av.VideoFrame.from_image(image)))
         video.mux(stream.encode())

@@ -131,7 +131,7 @@ def _write_clip(file: io.BytesIO, clip: Clip) -> None:
     rate = 1 / Fraction(clip.seconds_per_frame).limit_denominator(SAMPLE_RATE)
     with av.open(file, "w", "mp4") as container:
         video = container.add_stream("libx264", rate, VIDEO_OPTIONS, pix_fmt=PIXEL_FORMAT)
-        video.height, video.width, _ = clip.frames[0].shape
+        video.codec_context.height, video.codec_context.width, _ = clip.frames[0].shape
         if clip.soundtrack:
             audio = container.add_stream("flac", SAMPLE_RATE, layout="mono")
             assert isinstance(audio, av.AudioStream)
