@@ -1,11 +1,17 @@
 """Fixtures import what they need themselves: code2wav's tests run with torch alone."""
 
+from importlib.util import find_spec
+
 import pytest
+
+if not find_spec("vllm"):  # as on a Mac
+    collect_ignore_glob = ["engines/omni/test_*", "engines/granite/test_*", "hosts/test_*"]
 
 
 @pytest.fixture(scope="session")
 def tiny_folder(tmp_path_factory):
     """What `python -m tests.tiny DIR` writes."""
+    pytest.importorskip("vllm")
     from tests.tiny.omni import write_omni
 
     folder = tmp_path_factory.mktemp("tiny")
