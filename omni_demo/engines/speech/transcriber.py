@@ -26,6 +26,7 @@ SHORT_SPEECH = 6 * SAMPLE_RATE
 MOST_TOKENS_PER_SECOND = 15  # well above fast speech, in any script
 LOOPING_COMPRESSION = 2.4  # text that zlib shrinks by more than this is repeating itself
 GUESSING_LOGPROB = -1.0  # a token, on average: below this, Whisper is making words up
+RESCUED_LOGPROB = -0.75  # stricter, as a wider search finds likelier words even in noise
 SURE_LOGPROB = -0.25
 BEAMS = 2  # as accurate as 5 on read speech
 BEAMS_WHEN_GUESSING = 5
@@ -105,6 +106,8 @@ class WhisperTranscriber:
         text, logprob = generate()
         if logprob < GUESSING_LOGPROB:  # an unclear first word can lead both beams astray
             text, logprob = generate(beams=BEAMS_WHEN_GUESSING)
+            if logprob < RESCUED_LOGPROB:
+                return Transcript(unclear=True)
         if looped := get_compression_ratio(text) > LOOPING_COMPRESSION:
             text, logprob = generate(no_repeats=True)
         if logprob < GUESSING_LOGPROB or not any(sign.isalnum() for sign in text):

@@ -63,12 +63,15 @@ def test_only_a_token_that_would_repeat_a_run_of_four_is_forbidden():
     assert _repeating((1, 2, 3, 4, 9, 2, 3, 5, 1, 2, 3)) == [4]
 
 
-def test_a_guess_is_decoded_again_with_more_beams(pipeline, sentence, monkeypatch):
+@pytest.mark.parametrize(("logprob", "text"), [(-0.5, "Words."), (-0.95, "")])
+def test_a_guess_is_decoded_again_with_more_beams_and_must_then_be_clearly_better(
+    pipeline, sentence, monkeypatch, logprob, text
+):
     def guesses_with_few(*args, beams=2):
-        return ("Words.", -0.5) if beams > 2 else ("A guess.", -1.5)
+        return ("Words.", logprob) if beams > 2 else ("A guess.", -1.5)
 
     monkeypatch.setattr(WhisperTranscriber, "_generate", guesses_with_few)
-    assert pipeline.transcriber._decode(sentence).text == "Words."
+    assert pipeline.transcriber._decode(sentence).text == text
 
 
 @pytest.mark.parametrize(
