@@ -29,7 +29,7 @@ SAVE_OPTIONS: dict[str, dict] = {
 # What writes each of FFmpeg's formats, where its name differs. Matroska is the last resort.
 MUXERS = {"mov": ["mp4", "mov", "3gp"], "matroska": ["webm"], "aac": ["adts"]}
 # Camcorders and dashcams put their position in each frame's SEI unit.
-FILTERS = {"h264": "filter_units=remove_types=6"}
+FILTERS = {"h264": "filter_units=remove_types=6", "hevc": "filter_units=remove_types=39|40"}
 
 
 def without_location(path: Path) -> bytes:

@@ -101,11 +101,13 @@ def test_a_location_inside_the_frames_or_in_a_track_of_its_own_goes_too(tmp_path
     assert corners(read(copied(tmp_path / "a.nut")).frames[0]) == UPRIGHT
 
 
-def test_h264_loses_the_units_in_which_a_camcorder_writes_its_position(tmp_path):
+@pytest.mark.parametrize(
+    ("codec", "signature"), [("libx264", b"x264 - core"), ("libx265", b"x265 (build")]
+)
+def test_frames_lose_the_units_in_which_a_camcorder_writes_its_position(tmp_path, codec, signature):
     with Recording(path := tmp_path / "a.ts") as recording:
-        recording.video()
-    signature = b"x264 - core"  # in such a unit
-    assert signature in path.read_bytes()
+        recording.video(codec=codec)
+    assert signature in path.read_bytes()  # the encoder signs in such a unit of the first frame
     assert signature not in without_location(path)
 
 
