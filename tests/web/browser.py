@@ -1,11 +1,11 @@
 """The page in real Chromium, as a visitor uses it."""
 
 import shutil
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import numpy as np
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from omni_demo.media import SAMPLE_RATE, Reader, write_wav
 from tests.web.scripted import PROFILE
@@ -20,14 +20,12 @@ expect.set_options(timeout=30_000)
 
 
 @contextmanager
-def chromium(*flags):
+def chromium(playwright, *flags):
     """Its camera shows a test pattern, and its microphone beeps."""
     path = shutil.which("chromium")  # or else Playwright's own, which `make test` installs
-    with sync_playwright() as playwright:
-        flags = ["--use-fake-device-for-media-stream", *flags]
-        browser = playwright.chromium.launch(executable_path=path, args=flags)
+    flags = ["--use-fake-device-for-media-stream", *flags]
+    with closing(playwright.chromium.launch(executable_path=path, args=flags)) as browser:
         yield browser
-        browser.close()
 
 
 def recording_of(*parts):
@@ -59,12 +57,26 @@ def new_tab(browser, **options):
 
 @contextmanager
 def visiting(browser, url, **options):
-    with new_tab(browser, **options) as tab:
-        visitor = Visitor(tab)
-        visitor.page.goto(url)
-        visitor.wait_for_connection()
+    with new_tab(browser, **options) as tab, opened(tab, url) as visitor:
         yield visitor
-        assert visitor.script_errors == []
+
+
+@contextmanager
+def opened(tab, url):
+    visitor = Visitor(tab)
+    tab.goto(url)
+    visitor.wait_for_connection()
+    yield visitor
+    assert visitor.script_errors == []
+
+
+@contextmanager
+def hurried(browser, url):
+    """A visitor who can `lose_patience`."""
+    with new_tab(browser) as tab:
+        tab.clock.install()
+        with opened(tab, url) as visitor:
+            yield visitor
 
 
 class Visitor:
@@ -83,6 +95,11 @@ class Visitor:
 
     def wait_for_connection(self):
         self.page.wait_for_selector("#status[data-state]", state="attached", timeout=120_000)
+
+    def lose_patience(self):
+        """Skip the 15 s for which the page waits on a silent link."""
+        self.tab.wait_for_timeout(500)  # for what had already left the link
+        self.tab.clock.fast_forward(15_000)
 
     def button(self, name):
         return self.page.get_by_role("button", name=name, exact=True).last

@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 import httpx
+from playwright.sync_api import sync_playwright
 
 from tests.web.browser import VOICE, chromium, microphone_saying, visiting
 from tests.web.line import connected
@@ -125,7 +126,8 @@ def main():
     with (
         tempfile.TemporaryDirectory() as folder,
         in_thread() as server,
-        chromium(microphone_saying(Path(folder), 2, VOICE, 2)) as browser,
+        sync_playwright() as playwright,
+        chromium(playwright, microphone_saying(Path(folder), 2, VOICE, 2)) as browser,
     ):
         for measure in measures:
             times_ms = []

@@ -8,6 +8,7 @@ from tests.shared import SHARED, needs_shared
 from tests.web.browser import PHOTO, VIDEO, VOICE, visiting
 from tests.web.servers import eventually
 
+pytestmark = pytest.mark.slow
 HAND_OVER = """([how, bytes]) => {
   const files = new DataTransfer();
   files.items.add(new File([new Uint8Array(bytes)], `${how}.jpg`));
@@ -108,11 +109,11 @@ def test_the_camera_takes_a_photo_and_records_a_clip_with_sound(visitor, engine)
     assert not visitor.page.evaluate("document.querySelector('#camera video').srcObject.active")
 
 
-@pytest.mark.parametrize("button", ["Live talk", "Record a voice note"])
-def test_a_refused_or_unavailable_microphone_says_what_to_do(browser, server, button):
+def test_a_refused_or_unavailable_microphone_says_what_to_do(browser, server):
     with visiting(browser, server.url, permissions=[]) as visitor:
-        visitor.press(button)
-        expect(visitor.errors).to_contain_text("Allow it in the site settings")
-        visitor.page.evaluate("delete Navigator.prototype.mediaDevices")  # as over plain HTTP
-        visitor.press(button)
-        expect(visitor.errors).to_contain_text("over HTTPS")
+        for advice in ("Allow it in the site settings", "over HTTPS"):
+            for button in ("Live talk", "Record a voice note"):
+                visitor.errors.evaluate("(errors) => errors.replaceChildren()")
+                visitor.press(button)
+                expect(visitor.errors).to_contain_text(advice)
+            visitor.page.evaluate("delete Navigator.prototype.mediaDevices")  # as over plain HTTP

@@ -1,4 +1,6 @@
 import io
+import json
+import zipfile
 from itertools import pairwise
 
 import pytest
@@ -8,9 +10,12 @@ from playwright.sync_api import expect
 from omni_demo.conversation import Notice, Settings, Text, Working
 from omni_demo.errors import EngineError
 from omni_demo.media import Clip, Picture, Sound
+from tests.shared import SHARED, needs_shared
 from tests.web.browser import PHOTO, VIDEO, VOICE
 from tests.web.scripted import SPEECH_RATE, brief, endless, tone
 from tests.web.servers import eventually
+
+pytestmark = pytest.mark.slow
 
 
 def last_turns(engine):
@@ -172,7 +177,7 @@ def test_progress_and_notices_are_shown(visitor, engine):
     visitor.send("Hello")
     expect(visitor.page.get_by_label("Transcribing")).to_have_attribute("value", "0.25")
     expect(visitor.page.locator(".reply .notice")).to_have_text("Left out: a.jpg.")
-    visitor.page.close()
+    visitor.page.goto("about:blank")
     eventually(lambda: engine.running == 0)
 
 
@@ -229,9 +234,28 @@ def test_a_saved_conversation_opens_again_with_its_media_and_speech(visitor, eng
     assert [media.digest for media in last_turns(engine)[0].media] == digests
 
 
+@needs_shared
+def test_a_conversation_saved_by_the_first_release_opens_whole_and_goes_on(visitor, engine):
+    released, page = SHARED / "released" / "conversation.zip", visitor.page
+    saved = json.loads(zipfile.ZipFile(released).read("conversation.json"))["exchanges"]
+    visitor.choose("Open a saved conversation", released)
+    expect(page.locator(".words")).to_have_text([past["question"] for past in saved])
+    expect(page.locator(".answer")).to_have_text([past["answer"] for past in saved])
+    expect(page.locator(".heard")).to_contain_text(saved[1]["heard"][0]["text"])
+    expect(page.locator(".question img")).not_to_have_js_property("naturalWidth", 0)
+    page.wait_for_function(  # the voice note, and both answers
+        "[...document.querySelectorAll('.exchange audio')].filter((a) => a.duration).length === 3"
+    )
+    visitor.ask("And then?")
+    texts = [text for past in saved for text in (past["question"], past["answer"])]
+    assert [turn.text for turn in last_turns(engine)] == [*texts, "And then?"]
+    assert [type(media) for turn in last_turns(engine) for media in turn.media] == [Picture, Sound]
+
+
 def test_a_second_tab_takes_the_chat_over_and_the_first_says_so(visitor, server):
     visitor.ask("Hello")
     with visitor.page.expect_popup() as popup:
         visitor.page.evaluate("open(location.href)")
     expect(popup.value.locator(".answer")).to_have_text("A short answer.")
     expect(visitor.page.locator("#status")).to_contain_text("another tab")
+    popup.value.close()

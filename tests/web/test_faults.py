@@ -28,6 +28,8 @@ from tests.web.relay import relayed
 from tests.web.scripted import PROFILE, brief, endless
 from tests.web.servers import ROOT, eventually, in_thread, scripted_process
 
+pytestmark = pytest.mark.slow
+
 
 @contextmanager
 def handling_hang_ups(handler):
@@ -145,21 +147,23 @@ def test_a_chat_expires_from_disk_once_its_page_has_gone(monkeypatch):
         assert files_of(staying)
 
 
-@pytest.mark.parametrize("sent", [True, False])
-def test_a_page_that_wakes_to_an_expired_chat_is_told(browser, monkeypatch, sent):
+def test_a_page_that_wakes_to_an_expired_chat_is_told(browser, monkeypatch):
     monkeypatch.setattr(site, "KEEP_SECONDS", 0.2)
     with in_thread() as server, relayed(server) as far, visiting(browser, far.url) as visitor:
-        visitor.attach(PHOTO)
-        if sent:
-            visitor.ask("Hello")
-        far.relay.stall()
-        with connected(server, *server.site.chats):  # sooner than its socket would time out
-            pass
-        eventually(lambda: not server.site.chats)
-        far.relay.forget()
-        far.relay.resume()
-        expect(visitor.errors).to_contain_text("it expired", timeout=60_000)
-        expect(visitor.exchanges.or_(visitor.chips)).to_have_count(0)
+        for sent in (False, True):
+            visitor.attach(PHOTO)
+            if sent:
+                visitor.ask("Hello")
+            visitor.errors.evaluate("(errors) => errors.replaceChildren()")
+            far.relay.stall()
+            with connected(server, *server.site.chats):  # sooner than its socket would time out
+                pass
+            eventually(lambda: not server.site.chats)
+            far.relay.forget()
+            far.relay.resume()
+            far.relay.reset_forgotten()
+            expect(visitor.errors).to_contain_text("it expired", timeout=60_000)
+            expect(visitor.exchanges.or_(visitor.chips)).to_have_count(0)
 
 
 def test_health_answers_head_as_it_answers_get(server):
@@ -207,28 +211,25 @@ def test_a_failed_load_is_told_with_its_cause_in_the_log_alone_and_the_process_f
     ("how", "number"),
     [("works", signal.SIGHUP), ("works", signal.SIGTERM), ("never-loads", signal.SIGINT)],
 )
-def test_a_signal_ends_the_process_cleanly(how, number, tmp_path):
+def test_a_signal_ends_the_process_cleanly_but_no_hang_up_under_nohup(how, number, tmp_path):
+    nohup = number != signal.SIGHUP
     with (
-        handling_hang_ups(signal.SIG_DFL),
+        handling_hang_ups(signal.SIG_IGN if nohup else signal.SIG_DFL),
         scripted_process(how, env={**os.environ, "TMPDIR": str(tmp_path)}) as server,
         connected(server) as line,
     ):
         line.upload(PHOTO.read_bytes())
         line.send("ask", text="Hello")
         line.wait_for("exchange")
+        if nohup:
+            server.process.send_signal(signal.SIGHUP)
+            time.sleep(0.5)
+        assert line.upload(PHOTO.read_bytes()).is_success
         assert list(tmp_path.glob("omni-*"))
         server.process.send_signal(number)
         assert server.process.wait(30) == 0
         assert server.output().splitlines()[1:] == (["engine closed"] if how == "works" else [])
         assert not list(tmp_path.glob("omni-*"))
-
-
-def test_under_nohup_a_hang_up_ends_nothing():
-    with handling_hang_ups(signal.SIG_IGN), scripted_process("works") as server:
-        eventually(lambda: server.health() == 200)
-        server.process.send_signal(signal.SIGHUP)
-        time.sleep(1)
-        assert server.health() == 200
 
 
 @pytest.mark.parametrize(
@@ -283,17 +284,13 @@ def test_a_port_in_use_is_named():
             )
 
 
-def test_the_port_opens_before_gradio_is_imported():
-    code = "import sys, omni_demo.cli, omni_demo.web.server; sys.exit('gradio' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
-
-
-def test_the_web_layer_loads_neither_torch_nor_vllm():
+def test_the_port_opens_before_gradio_is_imported_and_torch_and_vllm_never_are():
     code = (
-        "import sys, omni_demo.web.server, omni_demo.web.app, omni_demo.web.live as live; "
-        "live.LiveTalk(16000); sys.exit('torch' in sys.modules or 'vllm' in sys.modules)"
+        "import sys, omni_demo.cli, omni_demo.web.server; assert 'gradio' not in sys.modules; "
+        "import omni_demo.web.app, omni_demo.web.live as live; live.LiveTalk(16000); "
+        "assert not {'torch', 'vllm'} & sys.modules.keys()"
     )
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 @pytest.mark.parametrize("edit", [None, "Reworded"])

@@ -10,6 +10,7 @@ from tests.web.browser import DESKTOP, PHONE, PHOTO, VIDEO, VOICE, Visitor, new_
 from tests.web.scripted import ScriptedEngine, brief
 from tests.web.servers import in_thread
 
+pytestmark = pytest.mark.slow
 RICH = (
     "# Title\n\n- a [link](#top)\n\n```\n" + "wide " * 40 + "\n```\n\n|a|b|\n|-|-|\n|1|$x^2$|\n\n"
 )

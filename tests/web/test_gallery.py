@@ -4,10 +4,11 @@ import pytest
 from playwright.sync_api import expect
 
 from omni_demo.presets import load_galleries
-from tests.web.browser import PHOTO, VOICE, visiting
+from tests.web.browser import PHOTO, VOICE, opened
 from tests.web.line import connected
 from tests.web.servers import ROOT, in_thread, scripted_process
 
+pytestmark = pytest.mark.slow
 GALLERY = f"""
 format: 1
 title: Mine
@@ -83,8 +84,8 @@ def test_a_click_runs_the_preset_and_its_follow_ups_as_a_new_topic(visitor, engi
     assert len(visitor.sounds()) == 6
 
 
-def test_a_link_runs_its_preset_once(browser, server, engine):
-    with visiting(browser, f"{server.url}?preset=hi") as visitor:
+def test_a_link_runs_its_preset_once(visitor, server, engine):
+    with opened(visitor.tab, f"{server.url}?preset=hi"):
         visitor.wait_for_answers(1)
         visitor.page.reload()
         visitor.wait_for_connection()

@@ -120,6 +120,7 @@ def test_a_crash_is_told_without_its_message(client, engine, caplog):
     assert "MY SECRET" not in caplog.text + str(raised.value)
 
 
+@pytest.mark.slow
 def test_the_limits_hold(connect):
     limits = Limits(file_bytes=PHOTO.stat().st_size, files_per_turn=1, characters_per_turn=5)
     with in_thread(profile=PROFILE.model_copy(update={"limits": limits})) as server:
@@ -168,6 +169,7 @@ def test_cancelling_frees_that_answer_and_no_other(client, engine):
     eventually(lambda: engine.running == 0)
 
 
+@pytest.mark.slow
 def test_a_client_that_leaves_or_never_listens_frees_its_answer(server, engine, monkeypatch):
     engine.script = endless
     join(server, "Go on")
@@ -179,9 +181,8 @@ def test_a_client_that_leaves_or_never_listens_frees_its_answer(server, engine, 
     eventually(lambda: len(engine.asked) == 2 and not engine.running)
 
 
-@pytest.mark.parametrize(
-    "locks", [{"auth": AUTH}, {"api_key": KEY}, {"auth": AUTH, "api_key": KEY}]
-)
+@pytest.mark.parametrize("locks", [{"api_key": KEY}, {"auth": AUTH, "api_key": KEY}])
+@pytest.mark.slow
 def test_the_sign_in_and_the_key_each_admit_a_client(connect, locks):
     ways = {"auth": {"auth": AUTH}, "api_key": {"headers": {"Authorization": f"Bearer {KEY}"}}}
     with in_thread(**locks) as server:

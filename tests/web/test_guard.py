@@ -71,6 +71,7 @@ def test_no_route_serves_or_attaches_a_file_by_its_path(server, engine):
     assert engine.asked[-1][0].turns[-1].media == ()
 
 
+@pytest.mark.slow
 def test_text_from_anywhere_stays_text(browser, tmp_path):
     markup = (
         "</script><img src=bait onerror=window.ran=1><style>*{background:url(bait)}</style>"
@@ -99,6 +100,7 @@ def test_text_from_anywhere_stays_text(browser, tmp_path):
         assert [url for url in visitor.requests if url.endswith("/bait")] == []
 
 
+@pytest.mark.slow
 def test_the_policy_stops_injected_html_even_if_escaping_were_to_fail(visitor, server):
     elsewhere = server.url.replace("127.0.0.1", "localhost")  # this server, as another origin
     visitor.page.evaluate(

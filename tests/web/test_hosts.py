@@ -1,16 +1,17 @@
 """The names that the server answers to, where nothing else keeps a stranger out."""
 
-import os
 import socket
 from urllib.parse import urlsplit
 
 import httpx
 import pytest
+from typer.testing import CliRunner
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
+from omni_demo.cli import app
 from tests.web.line import connected
-from tests.web.servers import in_thread, scripted_process
+from tests.web.servers import in_thread
 
 OTHER = {"Host": "other.example:7860"}
 
@@ -62,14 +63,17 @@ def test_whoever_has_the_secret_may_use_any_name():
         assert status(server, "metrics", OTHER | {"Authorization": "Bearer sesame"}) == 200
 
 
-def test_an_open_page_takes_the_spaces_names_and_the_allowed_ones_as_people_type_them():
-    env = os.environ | {
+def test_an_open_page_takes_the_spaces_names_and_the_allowed_ones_as_people_type_them(monkeypatch):
+    env = {
         "SPACE_HOST": "ada-omni.hf.space,omni.example",
         "OMNI_ALLOW_HOST": "https://Demo.Example:8443/omni/, *.tunnel.example",
         "OMNI_API_KEY": "sesame",
         "OMNI_OPEN_PAGE": "1",
     }
-    with scripted_process("works", env=env) as server:
+    chosen = {}
+    monkeypatch.setattr("omni_demo.web.server.serve", lambda _, **keys: chosen.update(keys) or 0)
+    assert CliRunner().invoke(app, ["serve", "--model=cpu"], env=env).exit_code == 0
+    with in_thread(**vars(chosen["access"])) as server:
         for name in ("ada-omni.hf.space", "omni.example", "demo.example:1", "a.tunnel.example"):
             assert status(server, "", {"Host": name}) == 200
         proxied = {"X-Forwarded-Host": "demo.example"}

@@ -13,12 +13,13 @@ from omni_demo.conversation import Text
 from omni_demo.web import screen
 from omni_demo.web.pulse import REMEMBERED, Pulse
 from omni_demo.web.session import CUT_OFF
-from tests.web.browser import PHOTO, visiting
+from tests.web.browser import PHOTO, hurried, visiting
 from tests.web.line import connected
 from tests.web.relay import relayed
 from tests.web.scripted import brief, endless, tone
 from tests.web.servers import eventually
 
+pytestmark = pytest.mark.slow
 SOONER_THAN_A_PING_SECONDS = 12  # the socket's own would take 20 s or more
 
 
@@ -135,13 +136,14 @@ def test_a_visitor_whose_link_hiccups_loses_nothing_and_is_told(browser, server,
 
 
 def test_the_page_leaves_a_dead_link_and_gets_back_what_it_sent_into_it(browser, server, engine):
-    with relayed(server) as far, visiting(browser, far.url) as visitor:
+    with relayed(server) as far, hurried(browser, far.url) as visitor:
         engine.script = thinking
         visitor.send("First")
         expect(visitor.answer).to_contain_text("and on")
         far.relay.forget()
         visitor.send("Second")
         eventually(lambda: engine.running == 0, SOONER_THAN_A_PING_SECONDS)
+        visitor.lose_patience()
         expect(visitor.page.locator("#status")).to_contain_text("connection was lost")
         expect(visitor.errors.locator("p")).to_contain_text(["back in the box", CUT_OFF])
         expect(visitor.page.locator("#status")).to_be_hidden()

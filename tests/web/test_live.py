@@ -96,10 +96,13 @@ def test_a_question_that_was_given_up_is_not_joined_to_the_next(server, engine, 
     assert len(engine.asked[-1][0].turns[-1].media) == 1
 
 
-def test_speaking_over_an_answer_interrupts_it_and_the_camera_goes_along(server, engine, tmp_path):
+@pytest.mark.slow
+def test_speaking_over_an_answer_interrupts_it_and_the_camera_goes_along(
+    playwright, server, engine, tmp_path
+):
     engine.script = lambda: [0.3, *(step for step, _ in zip(endless(), range(3000), strict=False))]
     microphone = microphone_saying(tmp_path, 4, VOICE, 6, VOICE, 2)
-    with chromium(microphone) as browser, visiting(browser, server.url) as visitor:
+    with chromium(playwright, microphone) as browser, visiting(browser, server.url) as visitor:
         visitor.page.evaluate(WATCH_STATES)
         visitor.page.evaluate(
             """() => {

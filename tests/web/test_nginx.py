@@ -25,16 +25,16 @@ from tests.web.nginx import LOOPBACK_NAMES, behind_nginx, documented, needs_ngin
 from tests.web.scripted import tone
 from tests.web.servers import in_thread
 
-pytestmark = needs_nginx
+pytestmark = [needs_nginx, pytest.mark.slow]
 
 AUTH = ("ada", "pass:wörd")
 
 
 @pytest.fixture(scope="module")
-def browser(tmp_path_factory):
+def browser(playwright, tmp_path_factory):
     microphone = microphone_saying(tmp_path_factory.mktemp("microphone"), 2, VOICE, 2)
     no_third_party_cookies = "--test-third-party-cookie-phaseout"
-    with chromium(*LOOPBACK_NAMES, no_third_party_cookies, microphone) as browser:
+    with chromium(playwright, *LOOPBACK_NAMES, no_third_party_cookies, microphone) as browser:
         yield browser
 
 
@@ -117,8 +117,11 @@ def test_a_tab_of_its_own_signs_in_by_basic_even_with_no_last_slash(browser, loc
     url = locked.proxy.page.removesuffix("/")
     with visiting(browser, url, ignore_https_errors=True, **options) as visitor:
         visitor.ask("What is this?", PHOTO)
+        assert visitor.sounds()
         visitor.page.reload()
         expect(visitor.page.locator(".question img")).not_to_have_js_property("naturalWidth", 0)
+        visitor.press("Live talk")
+        expect(visitor.page.locator("#live-state")).to_have_text("Listening")
 
 
 def test_the_api_streams_unbuffered(locked):

@@ -3,6 +3,7 @@
 import base64
 from dataclasses import replace
 
+import pytest
 from playwright.sync_api import expect
 
 from omni_demo.conversation import Text
@@ -12,6 +13,7 @@ from tests.web.browser import PHOTO, VIDEO, VOICE, visiting
 from tests.web.scripted import PROFILE, ScriptedEngine
 from tests.web.servers import in_thread
 
+pytestmark = pytest.mark.slow
 HAND_OVER = """([how, name, content]) => {
   const files = new DataTransfer();
   files.items.add(new File([Uint8Array.from(atob(content), (c) => c.charCodeAt(0))], name));

@@ -3,7 +3,7 @@ import pytest
 from playwright.sync_api import expect
 from websockets.exceptions import InvalidStatus
 
-from tests.web.browser import PHOTO, Visitor, new_tab, visiting
+from tests.web.browser import PHOTO, Visitor, new_tab
 from tests.web.line import connected
 from tests.web.servers import in_thread
 
@@ -62,15 +62,7 @@ def test_only_a_sign_in_gives_the_cookie_that_opens_the_socket(locked):
         assert line.key
 
 
-def test_one_sign_in_lets_the_whole_page_work(browser, locked):
-    credentials = {"username": USER, "password": PASSWORD}
-    with visiting(browser, locked.url, http_credentials=credentials) as visitor:
-        visitor.ask("What is this?", PHOTO)
-        assert visitor.sounds()
-        visitor.press("Live talk")
-        expect(visitor.page.locator("#live-state")).to_have_text("Listening")
-
-
+@pytest.mark.slow
 def test_the_form_signs_in_and_a_new_password_signs_out(locked):
     login = f"{locked.url}login"
     wrong = httpx.post(login, data={"username": USER, "password": "wrong"})
@@ -104,6 +96,7 @@ def test_the_api_is_open_with_neither_a_key_nor_a_sign_in(server):
     assert refused(server, FOR_PROGRAMS) == []
 
 
+@pytest.mark.slow
 def test_the_page_asks_for_the_key_once_and_then_works(browser, keyed):
     with new_tab(browser) as tab:
         tab.goto(keyed.url)

@@ -7,12 +7,14 @@ import pytest
 from playwright.sync_api import expect
 
 from omni_demo.web import downloads, transport
-from tests.web.browser import PHOTO, VIDEO, visiting
+from tests.web.browser import PHOTO, VIDEO, hurried, visiting
 from tests.web.line import connected
 from tests.web.relay import relayed
 from tests.web.scripted import EndlessRead, endless
 from tests.web.servers import eventually, unread_post
 from tests.web.test_link import SOONER_THAN_A_PING_SECONDS
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize("route", ["attachments", "conversation"])
@@ -51,12 +53,13 @@ def test_an_upload_that_outlives_its_socket_still_arrives(server):
 
 
 def test_the_page_gives_up_a_dead_upload_and_can_attach_and_send(browser, server, monkeypatch):
-    with relayed(server) as far, visiting(browser, far.url) as visitor:
+    with relayed(server) as far, hurried(browser, far.url) as visitor:
         monkeypatch.setattr(server.site.reader, "read_all", read := EndlessRead())
         visitor.choose("Attach files", PHOTO)
         eventually(lambda: read.running)
         far.relay.forget()
         monkeypatch.undo()
+        visitor.lose_patience()
         expect(visitor.errors).to_contain_text("sign.jpg could not be uploaded", timeout=60_000)
         far.relay.reset_forgotten()
         visitor.ask("What is this?", PHOTO)

@@ -4,7 +4,9 @@ import base64
 import io
 import json
 
+import httpx
 import openai
+from prometheus_client.parser import text_string_to_metric_families
 
 from omni_demo.media import write_wav
 from tests.media.make import beep, card
@@ -60,6 +62,15 @@ def recording(content=None):
         write_wav(file, [beep()[:, 0]], 48_000)
         content = file.getvalue()
     return {"type": "input_audio", "input_audio": {"data": b64(content), "format": "wav"}}
+
+
+def scrape(server):
+    text = httpx.get(f"{server.url}metrics", timeout=60).text
+    return {
+        ":".join([sample.name.removeprefix("omni_"), *sample.labels.values()]): sample.value
+        for family in text_string_to_metric_families(text)
+        for sample in family.samples
+    }
 
 
 def unread_request(server, missing_bytes=0, **options):

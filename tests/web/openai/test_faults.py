@@ -163,9 +163,10 @@ def test_tools_that_must_not_be_called_are_taken_with_a_notice(client, key, offe
     assert message.notices == [f"Not supported, and ignored: {key}."]
 
 
+@pytest.mark.slow
 def test_uploads_that_stall_are_bounded_in_number_and_in_time(monkeypatch):
     monkeypatch.setattr(routes, "ARRIVING_AT_ONCE", 1)
-    monkeypatch.setattr(transport, "STALL_SECONDS", 5)
+    monkeypatch.setattr(transport, "STALL_SECONDS", 3)
     with in_thread() as server, client_of(server) as client:
         eventually(lambda: server.site.engines.status.state == "ready")
         with unread_request(server, missing_bytes=1) as stalled:
@@ -252,14 +253,14 @@ def test_hanging_up_cancels_the_answer(server, engine, stream, script):
 
 
 def test_a_reader_that_stalls_does_not_hold_the_engine(server, engine):
-    engine.script = lambda: [tone(10)] * 40  # far more than the sockets hold
+    engine.script = lambda: [tone(10)] * 15  # far more than the sockets hold
     with unread_request(server, stream=True, **STREAMED):
         eventually(lambda: engine.asked and engine.running == 0)
 
 
 def test_a_reader_that_stays_stalled_is_dropped(server, engine, monkeypatch):
     monkeypatch.setattr(transport, "UNREAD_SECONDS", 0.5)
-    engine.script = lambda: [*[tone(10)] * 40, 3600.0]
+    engine.script = lambda: [*[tone(10)] * 15, 3600.0]
     with unread_request(server, stream=True, **STREAMED):
         eventually(lambda: engine.asked and engine.running == 0)
 

@@ -26,6 +26,7 @@ def locked():
         yield server
 
 
+@pytest.mark.slow
 def test_another_sites_page_gets_in_with_the_key_and_can_read_a_refusal(browser, locked, server):
     url = f"{locked.url}v1/chat/completions"
     with new_tab(browser, bypass_csp=True) as tab:

@@ -12,7 +12,6 @@ import soundfile
 import soxr
 
 from omni_demo.conversation import Speech, Text
-from omni_demo.profiles import load_profile
 from tests.media.make import beep, loud_spans, read
 from tests.web.openai.calling import (
     SPOKEN,
@@ -23,7 +22,6 @@ from tests.web.openai.calling import (
     recording,
     user,
 )
-from tests.web.servers import eventually, in_thread
 
 PIPER_RATE = 22_050
 BEEP = beep(PIPER_RATE)[:, 0]
@@ -117,12 +115,9 @@ def test_an_unknown_audio_id_is_refused_unless_its_words_come_with_it(client, en
     assert engine.asked[0][0].turns[1].text == "Hi."
 
 
-def test_the_cpu_default_hears_speaks_and_remembers_over_two_turns(cpu_engine):
-    with (
-        in_thread(profile=load_profile("cpu"), load=lambda progress: cpu_engine) as server,
-        client_of(server) as client,
-    ):
-        eventually(lambda: server.site.engines.status.state == "ready")
+@pytest.mark.slow
+def test_the_cpu_default_hears_speaks_and_remembers_over_two_turns(cpu_server):
+    with client_of(cpu_server) as client:
         question = user("What is the capital of France?")
         first = ask(client, question, **SPOKEN, max_tokens=20)
         audio = first.choices[0].message.audio
