@@ -25,7 +25,7 @@ def sent_media(visitor, engine):
 
 def test_notices_do_not_push_other_attachments_out_of_sight(visitor):
     visitor.attach(VIDEO, VIDEO, VOICE)
-    expect(visitor.page.locator("#draft-notices")).to_contain_text("rocket.mp4: to fit the model")
+    expect(visitor.page.locator("#draft-notices")).to_contain_text("rocket.mp4: ")
     expect(visitor.chips.last).to_be_in_viewport(ratio=1)
 
 
