@@ -9,8 +9,8 @@ import pytest
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from omni_demo.engines.omni.qwen2_5.code2wav import graphs
-from omni_demo.engines.omni.qwen2_5.code2wav.graphs import Graphed
+from omni_demo.hosts import graphs
+from omni_demo.hosts.graphs import Graphed
 from tests.engines.omni.code2wav.speech import (
     EXACT,
     build,

@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from omni_demo.engines.omni.qwen2_5.code2wav.dit import DiT
-from omni_demo.engines.omni.qwen2_5.code2wav.graphs import Graphed
 from omni_demo.engines.omni.qwen2_5.code2wav.solver import Solver, SolverName, noise
 from omni_demo.engines.omni.qwen2_5.code2wav.stream import SHAPES, Chunk, Progress, Stream, Voice
 from omni_demo.engines.omni.qwen2_5.code2wav.units import (
@@ -21,6 +20,7 @@ from omni_demo.engines.omni.qwen2_5.code2wav.units import (
 )
 from omni_demo.engines.omni.qwen2_5.code2wav.vocoder import Vocoder
 from omni_demo.engines.omni.qwen2_5.code2wav.weights import Weights
+from omni_demo.hosts.graphs import Graphed
 
 KEPT_MEL_FRAMES = max(shape.vocoder_frames for shape in SHAPES)
 CROSSFADE_SAMPLES = SAMPLES_PER_FRAME
