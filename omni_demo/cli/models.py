@@ -3,16 +3,18 @@
 import json
 from dataclasses import asdict
 
-from omni_demo.cli.options import Json, TextOnly
-from omni_demo.engines.choosing import offers, pick
+from omni_demo.cli.options import HostEngine, Json, TextOnly
+from omni_demo.engines.choosing import Offer, offers, pick
 from omni_demo.hosts.gpu import find_gpu
 from omni_demo.terminal import show_table
 
 
-def models(text_only: TextOnly = False, as_json: Json = False) -> None:
+def models(
+    text_only: TextOnly = False, host_engine: HostEngine = None, as_json: Json = False
+) -> None:
     """List the built-in profiles, what they need, and which fit this machine."""
     gpu = find_gpu()
-    listed = offers(gpu, text_only)
+    listed = offers(gpu, text_only, host_engine)
     default, why = pick(listed, gpu)
     if as_json:
         rows = [
@@ -28,9 +30,13 @@ def models(text_only: TextOnly = False, as_json: Json = False) -> None:
                 offer.name,
                 f"{offer.title}. {offer.licence}" if offer.licence else offer.title,
                 f"{offer.gpu_gigabytes:.1f} GB" if offer.gpu_gigabytes else "none",
-                f"no: {offer.obstacle}" if offer.obstacle else "fits",
+                f"no: {offer.obstacle}" if offer.obstacle else _fits(offer),
             ]
             for offer in listed
         ],
     )
     print(f"\nWith no --model: {default}, because {why}.")
+
+
+def _fits(offer: Offer) -> str:
+    return "fits, on the torch host" if offer.host == "torch" else "fits"

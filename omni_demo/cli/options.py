@@ -9,6 +9,7 @@ import typer
 from omni_demo.engines.loading import load_engine
 from omni_demo.engines.protocol import Engine, Progress
 from omni_demo.profiles import Profile
+from omni_demo.profiles.schema import HostName
 from omni_demo.terminal import loading_bar, say
 
 Model = Annotated[
@@ -16,6 +17,13 @@ Model = Annotated[
     typer.Option(
         envvar="OMNI_MODEL",
         help="A built-in profile's name, or a profile's path. By default, the best that fits.",
+    ),
+]
+HostEngine = Annotated[
+    HostName | None,
+    typer.Option(
+        envvar="OMNI_HOST_ENGINE",
+        help="What steps the omni model. By default, vLLM where it can run.",
     ),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]

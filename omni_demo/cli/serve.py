@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from omni_demo.cli.options import Model, Presets, TextOnly, load
+from omni_demo.cli.options import HostEngine, Model, Presets, TextOnly, load
 from omni_demo.engines.choosing import profile_for
 from omni_demo.engines.loading import load_engine
 from omni_demo.engines.protocol import Engine, Progress
@@ -17,6 +17,7 @@ from omni_demo.profiles import Profile
 
 def serve(
     model: Model = None,
+    host_engine: HostEngine = None,
     host: Annotated[str, typer.Option(help="Use 0.0.0.0 to let other machines in.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535)] = 7860,
     auth: Annotated[
@@ -69,7 +70,7 @@ def serve(
         open_page=open_page,
         hosts=tuple(map(host_name, names.replace(",", " ").split())),
     )
-    profile, remarks = profile_for(model, text_only)
+    profile, remarks = profile_for(model, text_only, host_engine)
 
     def start(profile: Profile, progress: Progress) -> Engine:
         if not replicas:

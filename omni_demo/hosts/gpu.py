@@ -7,7 +7,6 @@ import subprocess
 from dataclasses import dataclass
 
 BF16_CAPABILITY = 8.0  # Ampere
-CUDA_13_DRIVER = 580  # what the pinned torch is built for
 THREADS_BESIDE_GPU = 4  # enough to cut up media; more would spin, and use up a container's quota
 
 # CUDA must number the cards as nvidia-smi does, or we would plan for one and load on another.
@@ -22,17 +21,6 @@ class Gpu:
     free_bytes: int
     capability: float
     driver: int  # its major version
-
-    @property
-    def unfit_for_vllm(self) -> str | None:
-        """Why none of our vLLM engines can run here, whatever its size."""
-        if self.capability < BF16_CAPABILITY:
-            return f"the {self.name} is too old for bf16"
-        if self.driver < CUDA_13_DRIVER:
-            return (
-                f"the NVIDIA driver is {self.driver}, and PyTorch needs {CUDA_13_DRIVER} or later"
-            )
-        return None
 
 
 def find_gpu() -> Gpu | None:

@@ -1,13 +1,12 @@
 """Sharing a GPU's free memory between an engine's parts, so that nobody tunes a fraction."""
 
-import importlib.util
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from omni_demo.errors import EngineError
-from omni_demo.hosts.gpu import Gpu, find_gpu
+from omni_demo.hosts.gpu import Gpu
 from omni_demo.profiles.schema import HostedProfile
 
 GB = 10**9
@@ -25,7 +24,7 @@ Parts = Callable[[int, int], dict[str, int]]
 
 @dataclass(frozen=True)
 class Plan:
-    """How an engine on vLLM shares out the GPU's memory."""
+    """How an engine shares out the GPU's memory."""
 
     parts: dict[str, int]  # bytes
     cache_tokens: int
@@ -43,6 +42,8 @@ def smallest_plan(profile: HostedProfile, parts: Parts) -> Plan:
 
 def fitted_plan(profile: HostedProfile, parts: Parts, gpu: Gpu | None) -> Plan:
     """As many answers at once as fit, and then as large a cache."""
+    if profile.host == "torch":  # it serves one answer, and a larger cache would hold nothing
+        return _smallest_or_refused(profile, parts, gpu)
     if profile.cache_tokens or not gpu:  # sized by hand, or on a CPU
         tokens = max(profile.cache_tokens or 0, profile.context_tokens)
         return _plan(parts, tokens, profile.answers_at_once)
@@ -53,32 +54,14 @@ def fitted_plan(profile: HostedProfile, parts: Parts, gpu: Gpu | None) -> Plan:
             plan = _plan(parts, tokens, answers)
             if plan.total_bytes <= USED_SHARE * gpu.free_bytes:
                 return plan
+    return _smallest_or_refused(profile, parts, gpu)
+
+
+def _smallest_or_refused(profile: HostedProfile, parts: Parts, gpu: Gpu | None) -> Plan:
     plan = smallest_plan(profile, parts)
-    if plan.total_bytes > gpu.free_bytes:
-        raise _cannot_run(profile, _too_small(gpu, plan.total_bytes / GB))
+    if gpu and plan.total_bytes > gpu.free_bytes:
+        raise cannot_run(profile, too_small(gpu, plan.total_bytes / GB))
     return plan
-
-
-def obstacle(profile: HostedProfile, gpu: Gpu | None) -> str | None:
-    """Why the profile cannot run on this machine, as far as is known before any download."""
-    if needed := profile.least_gigabytes:
-        if not gpu:
-            return "there is no NVIDIA GPU"
-        if gpu.unfit_for_vllm:
-            return gpu.unfit_for_vllm
-        if gpu.free_bytes < needed * GB:
-            return _too_small(gpu, needed)
-    if not importlib.util.find_spec("vllm"):
-        return "vLLM (this package's `gpu` extra) is not installed"
-    return None
-
-
-def check_machine(profile: HostedProfile) -> Gpu | None:
-    """The GPU to plan for. Refuses before a download of many gigabytes."""
-    gpu = find_gpu()
-    if reason := obstacle(profile, gpu):
-        raise _cannot_run(profile, reason)
-    return gpu
 
 
 def kv_bytes_per_token(decoder: Any, dtype: str) -> int:
@@ -91,12 +74,12 @@ def _plan(parts: Parts, cache_tokens: int, answers: int) -> Plan:
     return Plan(parts(cache_tokens, answers) | {"runtime": RUNTIME_BYTES}, cache_tokens, answers)
 
 
-def _too_small(gpu: Gpu, gigabytes: float) -> str:
+def too_small(gpu: Gpu, gigabytes: float) -> str:
     free = math.floor(10 * gpu.free_bytes / GB) / 10
     return f"it needs {gigabytes:.1f} GB, and the {gpu.name} has {free:.1f} GB free"
 
 
-def _cannot_run(profile: HostedProfile, reason: str) -> EngineError:
+def cannot_run(profile: HostedProfile, reason: str) -> EngineError:
     return EngineError(
         f"{profile.title} cannot run here: {reason}. `omni-demo models` lists what can."
     )

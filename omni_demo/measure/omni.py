@@ -17,7 +17,7 @@ from omni_demo.engines.omni.engine import OmniEngine
 from omni_demo.engines.omni.qwen2_5.checkpoint import FILES
 from omni_demo.engines.omni.qwen2_5.code2wav import CODES_PER_SECOND, SAMPLE_RATE
 from omni_demo.engines.protocol import Progress
-from omni_demo.hosts.memory import check_machine
+from omni_demo.hosts.machine import check_machine
 from omni_demo.measure.omni_reference import OmniReference
 from omni_demo.measure.rows import Row
 from omni_demo.media import SAMPLE_RATE as HEARD_RATE

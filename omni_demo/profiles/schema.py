@@ -19,6 +19,7 @@ from omni_demo.media.limits import Budget, Limits, SelectiveBudget
 from omni_demo.yaml_files import Section
 
 Skill = Literal["pictures", "video", "speech", "sounds", "translation", "reasoning"]
+HostName = Literal["vllm", "torch"]
 
 
 def _beside_the_profile(source: str, info: ValidationInfo) -> str:
@@ -74,7 +75,7 @@ class CascadeProfile(CommonProfile):
 
 
 class Stage(Section):
-    """One vLLM engine."""
+    """One language model, on its host."""
 
     # Keys and values kept for all answers together. By default, what the GPU has room for.
     cache_tokens: PositiveInt | None = None
@@ -83,9 +84,10 @@ class Stage(Section):
 
 
 class HostedProfile(CommonProfile):
-    """The keys of every profile whose model runs on vLLM."""
+    """The keys of every profile whose model runs on one of our hosts."""
 
     model: ModelSource
+    host: HostName | None = None  # by default, vLLM where it can run
     dtype: Literal["bfloat16", "float32"] = "bfloat16"
     gpu_gigabytes: PositiveFloat | None = None  # free memory needed; None also runs on a CPU
     text_only_gigabytes: PositiveFloat | None = None  # the same, where `text_only` saves some
@@ -128,6 +130,7 @@ class Code2WavOptions(Section):
 
 class OmniProfile(HostedProfile):
     engine: Literal["omni"]
+    device: Literal["auto", "cpu", "cuda", "mps"] = "auto"  # of the torch host. "auto" is never mps
     # Of the thinker's language model, as it loads. An AWQ checkpoint is known by its own files.
     quantization: Literal["fp8"] | None = None
     transcriber: ModelSource = "openai/whisper-base"  # for sound that cannot fit the context

@@ -24,7 +24,8 @@ from omni_demo.engines.speech.language import identifier
 from omni_demo.engines.speech.narrator import narrated
 from omni_demo.engines.speech.voices import load_voices
 from omni_demo.errors import EngineError
-from omni_demo.hosts.memory import check_machine, fitted_plan
+from omni_demo.hosts.machine import check_machine
+from omni_demo.hosts.memory import fitted_plan
 from omni_demo.media import SAMPLE_RATE
 from omni_demo.profiles.schema import GraniteProfile
 
@@ -33,7 +34,7 @@ T = TypeVar("T")
 
 class GraniteEngine:
     def __init__(self, profile: GraniteProfile, progress: Progress) -> None:
-        gpu = check_machine(profile)
+        profile, gpu = check_machine(profile)
         from omni_demo.engines.granite import vllm_model  # the one import that needs vLLM
 
         self._profile = profile

@@ -26,14 +26,15 @@ from omni_demo.engines.omni.transcript_fallback import TranscriptFallback
 from omni_demo.engines.protocol import Abilities, Progress
 from omni_demo.engines.relay import in_thread
 from omni_demo.engines.speech.language import Language
-from omni_demo.hosts.memory import check_machine, fitted_plan
+from omni_demo.hosts.machine import check_machine
+from omni_demo.hosts.memory import fitted_plan
 from omni_demo.media import SAMPLE_RATE, Clip, Sound
 from omni_demo.profiles.schema import OmniProfile
 
 
 class OmniEngine:
     def __init__(self, profile: OmniProfile, progress: Progress) -> None:
-        gpu = check_machine(profile)
+        profile, gpu = check_machine(profile)
         self._profile = profile
         checkpoint = Checkpoint(fetch(profile.model, FILES, progress))
         self.plan = fitted_plan(profile, omni_parts(checkpoint.config, profile), gpu)

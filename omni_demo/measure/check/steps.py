@@ -12,6 +12,7 @@ from omni_demo.conversation import Answer, Conversation, Settings, Turn
 from omni_demo.engines.loading import load_engine
 from omni_demo.engines.protocol import Progress
 from omni_demo.hosts.gpu import find_gpu
+from omni_demo.hosts.machine import host_for
 from omni_demo.hosts.memory import GB
 from omni_demo.measure.check import speech
 from omni_demo.measure.check.engine_process import Ask, EngineProcess, Loader
@@ -93,6 +94,7 @@ def _set_up(profile: Profile) -> Iterator[Finding]:
     facts = [profile.title, f"engine {profile.engine}"]
     if isinstance(profile, HostedProfile):
         facts += [profile.model, profile.dtype, getattr(profile, "quantization", None) or ""]
+        facts.append(f"host {host_for(profile, find_gpu())}")
     if profile.text_only:
         facts.append("text only")
     yield Finding("profile", "info", "; ".join(filter(None, facts)))
