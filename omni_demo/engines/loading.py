@@ -15,7 +15,9 @@ def load_engine(profile: Profile, progress: Progress = no_progress) -> Engine:
         case OmniProfile():
             from omni_demo.engines.omni.engine import OmniEngine
 
-            return OmniEngine(profile, progress)
+            engine = OmniEngine(profile, progress)
+            engine.start(progress)
+            return engine
         case GraniteProfile():
             from omni_demo.engines.granite.engine import GraniteEngine
 

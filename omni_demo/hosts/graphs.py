@@ -1,6 +1,7 @@
 """The one place that knows about CUDA graphs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import torch
@@ -55,6 +56,21 @@ class Graphed:
             outputs = self._function(*inputs)
         self._pool = graph.pool()
         return _Graph(inputs, outputs, graph.replay)
+
+
+@contextmanager
+def side_stream(stream: torch.cuda.Stream | None) -> Iterator[None]:
+    """For capturing, which the default stream cannot do, and for other set-up. None on a CPU.
+
+    It waits on the way in and out: the caller's stream may still be writing inputs, or free them.
+    """
+    if stream is None:
+        yield
+        return
+    stream.wait_stream(torch.cuda.current_stream(stream.device))
+    with torch.cuda.stream(stream):
+        yield
+    stream.synchronize()
 
 
 def _row_shapes(tensors: Sequence[Tensor]) -> RowShapes:

@@ -84,6 +84,7 @@ class Output:
     request_id: str
     computed: int  # positions: more than one in prefill
     # (positions, width) Final hidden states that no earlier output had, cached positions included.
+    # The host's next step may write over them.
     hidden: torch.Tensor | None = None
     token: int | None = None  # None until the prompt has been read
     logprob: float | None = None  # from before any penalty or temperature

@@ -47,6 +47,7 @@ def rows(profile: OmniProfile, progress: Progress) -> list[Row]:
     gc.collect()
     torch.cuda.empty_cache()
     with closing(OmniEngine(profile, progress)) as engine:
+        engine.start(progress)
         progress("Timing the engine", None)
         return asyncio.run(_ours(engine, profile.media, first_sound_s, speech_rate))
 

@@ -1,9 +1,9 @@
 """The Engine protocol for Qwen2.5-Omni: conversations in, the pipeline's events out."""
 
 import asyncio
+import threading
 from collections.abc import AsyncGenerator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
 
@@ -14,28 +14,32 @@ from omni_demo.engines.admission import Admission, Reply, Request
 from omni_demo.engines.download import fetch
 from omni_demo.engines.omni.context_budget import ContextBudget
 from omni_demo.engines.omni.job import Job
-from omni_demo.engines.omni.pipeline import HandOver, Pipeline
+from omni_demo.engines.omni.loading import Loaded
 from omni_demo.engines.omni.qwen2_5.checkpoint import FILES, Checkpoint
-from omni_demo.engines.omni.qwen2_5.code2wav.stage import Code2WavStage
 from omni_demo.engines.omni.qwen2_5.memory import omni_parts
 from omni_demo.engines.omni.qwen2_5.prompt import Prompter
-from omni_demo.engines.omni.qwen2_5.talker import Talker
-from omni_demo.engines.omni.qwen2_5.thinker import Thinker
 from omni_demo.engines.omni.scheduling import Scheduler
 from omni_demo.engines.omni.transcript_fallback import TranscriptFallback
-from omni_demo.engines.protocol import Abilities, Progress
+from omni_demo.engines.protocol import Abilities, Progress, no_progress
 from omni_demo.engines.relay import in_thread
 from omni_demo.engines.speech.language import Language
+from omni_demo.errors import EngineError
 from omni_demo.hosts.machine import check_machine
 from omni_demo.hosts.memory import fitted_plan
+from omni_demo.hosts.torch.device import device_for
 from omni_demo.media import SAMPLE_RATE, Clip, Sound
 from omni_demo.profiles.schema import OmniProfile
 
 
 class OmniEngine:
+    """Constructing it loads, and makes no thread, cache, stream or graph: `start` does, or else the
+    first answer. So the torch host can be loaded in one process and used in a fork of it.
+    """
+
     def __init__(self, profile: OmniProfile, progress: Progress) -> None:
         profile, gpu = check_machine(profile)
         self._profile = profile
+        device = device_for(profile) if profile.host == "torch" else None
         checkpoint = Checkpoint(fetch(profile.model, FILES, progress))
         self.plan = fitted_plan(profile, omni_parts(checkpoint.config, profile), gpu)
         self._prompter = Prompter(checkpoint.processor, profile)
@@ -48,8 +52,13 @@ class OmniEngine:
         )
         self._fallback = TranscriptFallback(profile.transcriber)
         self.admission = Admission(profile, self.plan.answers_at_once)
-        self._scheduler = Scheduler(partial(self._load, checkpoint, progress))
-        self.pipeline = self._scheduler.pipeline
+        self._loaded: Loaded | None = Loaded(checkpoint, profile, self.plan, device, progress)
+        self._scheduler: Scheduler | None = None
+        self._starting = threading.Lock()
+
+    def start(self, progress: Progress = no_progress) -> None:
+        """Blocks until the first user's answer will be as quick as any."""
+        self._started(progress)
         progress("Warming up", None)
         with ThreadPoolExecutor(1) as thread:  # the caller's thread may be running an event loop
             if error := thread.submit(asyncio.run, self._warm_up()).exception():
@@ -58,7 +67,7 @@ class OmniEngine:
 
     @property
     def failure(self) -> BaseException | None:
-        return self._scheduler.failure
+        return self._scheduler.failure if self._scheduler else None
 
     async def prepare(self, conversation: Conversation, settings: Settings | None = None) -> None:
         """Leave the prompt so far in the prefix caches of both the thinker and the talker."""
@@ -69,10 +78,14 @@ class OmniEngine:
         return self.admission.answer(conversation, settings, self._respond)
 
     def close(self) -> None:
-        self._scheduler.close()
+        with self._starting:
+            self._loaded = None
+        if self._scheduler:
+            self._scheduler.close()
         self._fallback.close()
 
     async def _respond(self, request: Request, prefill_only: bool = False) -> Reply:
+        scheduler = self._scheduler or await asyncio.to_thread(self._started, no_progress)
         voice, emit = request.voice(self.abilities.voices), request.emit
         settings = replace(request.settings, speak=voice is not None)
         budget = ContextBudget(self._profile, self._prompter, settings)
@@ -92,7 +105,7 @@ class OmniEngine:
                 prefill_only=prefill_only,
                 stopwatch=request.stopwatch,
             )
-            await self._scheduler.run(job, emit)
+            await scheduler.run(job, emit)
         if job.finish == "length" and max_tokens < request.max_tokens:
             emit(Notice(f"The context had room for only {max_tokens} tokens of answer."))
         if voice is not None and await asyncio.to_thread(self._is_foreign, job.tokens):
@@ -103,25 +116,14 @@ class OmniEngine:
         text, spoken = self._prompter.tokenizer.decode(tokens), self._profile.spoken_languages
         return bool(spoken) and all(Language(code, "", "").is_foreign(text) for code in spoken)
 
-    def _load(
-        self, checkpoint: Checkpoint, progress: Progress, loaded: ExitStack, hand_over: HandOver
-    ) -> Pipeline:
-        from omni_demo.engines.omni.qwen2_5 import vllm_model  # the one import that needs vLLM
-
-        profile, plan = self._profile, self.plan
-        progress("Loading the thinker", None)
-        thinker_host = loaded.enter_context(
-            closing(vllm_model.load_thinker(checkpoint, profile, plan))
-        )
-        pipeline = Pipeline(Thinker(thinker_host, self._prompter))
-        if not profile.text_only:
-            progress("Loading the talker", None)
-            host = loaded.enter_context(closing(vllm_model.load_talker(checkpoint, profile, plan)))
-            talker = Talker(host, checkpoint, profile.talker, thinker_host.embed)
-            progress("Loading code2wav", None)
-            code2wav = Code2WavStage(checkpoint, profile, plan, host.device)
-            pipeline.add_speech(talker, loaded.enter_context(closing(code2wav)), hand_over)
-        return pipeline
+    def _started(self, progress: Progress) -> Scheduler:
+        with self._starting:
+            if not self._scheduler:
+                if not self._loaded:
+                    raise EngineError("The model has been closed.")
+                scheduler = Scheduler(partial(self._loaded.start, self._prompter, progress))
+                self.pipeline, self._scheduler, self._loaded = scheduler.pipeline, scheduler, None
+            return self._scheduler
 
     async def _warm_up(self) -> None:
         """Run both encoders and all three stages once, so that the first user does not."""

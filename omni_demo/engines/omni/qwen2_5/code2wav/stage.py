@@ -28,12 +28,17 @@ class _Speaking:
 
 class Code2WavStage:
     def __init__(
-        self, checkpoint: Checkpoint, profile: OmniProfile, plan: Plan, device: torch.device
+        self,
+        checkpoint: Checkpoint,
+        weights: dict[str, torch.Tensor],
+        profile: OmniProfile,
+        plan: Plan,
+        device: torch.device,
     ) -> None:
         try:
             self.model = Code2Wav(
                 checkpoint.config.token2wav_config.to_dict(),
-                checkpoint.weights("token2wav."),
+                weights,
                 device=device,
                 dtype=getattr(torch, profile.dtype),
                 solver=profile.code2wav.solver,
