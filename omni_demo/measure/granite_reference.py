@@ -12,14 +12,14 @@ from transformers import BatchFeature, GraniteSpeechForConditionalGeneration
 
 from omni_demo.conversation import Conversation, Trace
 from omni_demo.engines.granite.checkpoint import Checkpoint
-from omni_demo.engines.granite.passages import cut, without_loops
-from omni_demo.engines.granite.translation import translating
+from omni_demo.engines.granite.transcriber import cut, without_loops
 from omni_demo.engines.granite.wording import (
     LISTENING_SYSTEM,
     TRANSCRIBE,
     Message,
     messages,
     only_sound,
+    translating,
 )
 from omni_demo.engines.protocol import no_progress
 from omni_demo.engines.speech.hearing import sounds

@@ -12,10 +12,9 @@ from omni_demo.engines.admission import Admission, Reply, Request
 from omni_demo.engines.granite.checkpoint import Checkpoint
 from omni_demo.engines.granite.decoder import Decoder, Generation
 from omni_demo.engines.granite.memory import granite_parts
-from omni_demo.engines.granite.passages import PassageCache
 from omni_demo.engines.granite.pipeline import Pipeline
 from omni_demo.engines.granite.prompt import Prompter
-from omni_demo.engines.granite.transcriber import GraniteTranscriber
+from omni_demo.engines.granite.transcriber import GraniteTranscriber, PassageCache
 from omni_demo.engines.granite.wording import TRANSCRIBE
 from omni_demo.engines.protocol import Abilities, Progress
 from omni_demo.engines.relay import Emit, in_thread

@@ -17,8 +17,7 @@ from omni_demo.engines.admission import Reply, Request
 from omni_demo.engines.fitting import fit
 from omni_demo.engines.granite.decoder import Generation
 from omni_demo.engines.granite.transcriber import GraniteTranscriber
-from omni_demo.engines.granite.translation import translating
-from omni_demo.engines.granite.wording import messages, only_sound
+from omni_demo.engines.granite.wording import messages, only_sound, translating
 from omni_demo.engines.speech.hearing import NOTHING_ASKED, hear, sounds
 from omni_demo.hosts.protocol import Prompt
 from omni_demo.media.limits import duration

@@ -1,9 +1,11 @@
-"""What Granite is told in each pass, as chat messages."""
+"""What Granite is told in each pass, and which requests its adapter serves by translating."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 
 from omni_demo.conversation import Conversation, Notice, Part, Turn
+from omni_demo.engines.speech.language import ENGLISH
 from omni_demo.media import Clip, Media, Sound
 
 Message = tuple[str, str]  # a role, and its text
@@ -17,6 +19,12 @@ TRANSCRIBE = "can you transcribe the speech into a written format?"
 WRITING_SYSTEM = (
     "Knowledge Cutoff Date: April 2024.\n"
     "You are Granite, developed by IBM. You are a helpful AI assistant."
+)
+TRANSLATION_REQUEST = re.compile(
+    r"((can|could|would|will) you )?translate"
+    r"( (this|that|it|these|them|the|my))?( (recording|audio|speech|clip|video|message|file)s?)?"
+    r" (in)?to (?P<language>"
+    r"english|french|german|spanish|portuguese|italian|japanese|chinese|mandarin)"
 )
 
 
@@ -38,6 +46,22 @@ def only_sound(conversation: Conversation) -> tuple[Conversation, list[Notice]]:
     ]
     turns = [replace(turn, parts=tuple(map(audible, turn.parts))) for turn in conversation.turns]
     return Conversation(tuple(turns)), notices
+
+
+def translating(turn: Turn, persona: str, words: Mapping[str, str]) -> str | None:
+    """The adapter's instruction, if all that is asked for is a translation that it has learnt.
+
+    `words` holds each recording's transcript, by its digest.
+    """
+    transcripts = [text for media in turn.media if (text := words[media.digest])]
+    typed = [word for word in re.findall(r"\w+", turn.text.casefold()) if word != "please"]
+    request = TRANSLATION_REQUEST.fullmatch(" ".join(typed))
+    if not request or not transcripts or persona.strip():
+        return None
+    language = request["language"].title()
+    if language != ENGLISH.name and any(map(ENGLISH.is_foreign, transcripts)):
+        return None  # it learnt only into English and out of it
+    return f"translate the speech to {language}"
 
 
 def messages(conversation: Conversation, persona: str, words: Mapping[str, str]) -> list[Message]:

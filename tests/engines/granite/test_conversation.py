@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from omni_demo.conversation import Conversation, Done, Speech, Text, Trace, Turn, Working
-from omni_demo.engines.granite import passages, transcriber
+from omni_demo.engines.granite import transcriber
 from omni_demo.engines.speech.hearing import NOTHING_ASKED
 from omni_demo.engines.speech.language import Language
 from omni_demo.errors import InputError
@@ -183,8 +183,8 @@ async def test_prepare_leaves_the_answer_nothing_to_transcribe(engine):
 
 @pytest.mark.slow
 async def test_what_was_heard_is_kept_within_a_size(engine, monkeypatch):
-    monkeypatch.setattr(passages, "CACHE_BYTES", 6000)  # one short recording
-    monkeypatch.setattr(engine, "_passages", passages.PassageCache())
+    monkeypatch.setattr(transcriber, "CACHE_BYTES", 6000)  # one short recording
+    monkeypatch.setattr(engine, "_passages", transcriber.PassageCache())
     first, second = unheard(QUESTION), unheard(QUESTION)
     with batches(engine) as steps:
         for sound in (first, first, second, first):
@@ -197,7 +197,7 @@ async def test_a_translation_is_the_answer_and_the_transcript_is_still_heard(eng
     answer = await ask(engine, conversation, trace=True, max_tokens=200)
     translations = [trace for trace in answer.all(Trace) if trace.stage == "translate"]
     assert answer.text.split("\n\n") == [
-        passages.without_loops(engine.prompter.tokenizer.decode(trace.tokens)).strip()
+        transcriber.without_loops(engine.prompter.tokenizer.decode(trace.tokens)).strip()
         for trace in translations
     ]
     assert heard(answer) == heard(await ask(engine, chat("", DIRECTIONS, QUESTION)))

@@ -10,7 +10,7 @@ import torch
 
 from omni_demo.conversation import Trace, Turn
 from omni_demo.engines.granite.decoder import Generation
-from omni_demo.engines.granite.passages import cut
+from omni_demo.engines.granite.transcriber import cut
 from omni_demo.engines.granite.wording import TRANSCRIBE, WRITING_SYSTEM
 from omni_demo.hosts.protocol import Prompt
 from omni_demo.measure.granite_reference import GraniteReference

@@ -2,9 +2,8 @@ import numpy as np
 import pytest
 
 from omni_demo.conversation import Conversation, Turn
-from omni_demo.engines.granite.passages import without_loops
-from omni_demo.engines.granite.translation import translating
-from omni_demo.engines.granite.wording import messages
+from omni_demo.engines.granite.transcriber import without_loops
+from omni_demo.engines.granite.wording import messages, translating
 from omni_demo.media import Sound
 
 ENGLISH, GERMAN, SILENT = (Sound("", np.full(1, value, np.float32)) for value in range(3))
