@@ -4,7 +4,6 @@ import subprocess
 import sys
 import weakref
 
-import numpy as np
 import pytest
 import torch
 from transformers import Qwen2_5OmniConfig, Qwen2_5OmniForConditionalGeneration
@@ -39,20 +38,6 @@ from tests.tiny.awq import pack_thinker
 from tests.tiny.omni import write_omni
 
 PLAN = Plan({}, cache_tokens=32_768, answers_at_once=1)
-
-
-@pytest.mark.slow
-async def test_bf16_with_sampling_gives_varied_answers_and_valid_codes(profile):
-    question = asking(picture(), clip(sound_seed=1))
-    # With no top-k or top-p, ids past the codebook would come up unless they were suppressed.
-    talker = {"temperature": 2, "top_k": 8448, "top_p": 1}
-    with running(profile, dtype="bfloat16", temperature=0.9, talker=talker) as engine:
-        answers = [await answer(engine, question, 40) for _ in range(2)]
-    assert answers[0].text != answers[1].text
-    for got in answers:
-        assert 8000 < max(got.trace("talker").tokens) < 8194
-        assert np.isfinite(got.samples).all()
-        assert got.samples.std() > 0.01
 
 
 @pytest.mark.slow

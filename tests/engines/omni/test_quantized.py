@@ -1,4 +1,4 @@
-"""An AWQ checkpoint and an fp8 thinker, on the kernels that vLLM has for this machine."""
+"""bf16, an AWQ checkpoint and an fp8 thinker, on the kernels that vLLM has for this machine."""
 
 import json
 
@@ -9,7 +9,7 @@ import torch
 from omni_demo.engines.omni.qwen2_5.checkpoint import Checkpoint
 from omni_demo.errors import EngineError, InputError
 from omni_demo.profiles import load_profile
-from tests.engines.omni.answers import answer, running
+from tests.engines.omni.answers import answer, changed, running
 from tests.engines.omni.inputs import asking, clip, picture
 from tests.tiny.awq import CONFIG, round_to_awq, write_awq
 from tests.tiny.omni import write_omni
@@ -23,17 +23,16 @@ def running_awq(folder, **changes):
     return running(load_profile(folder / "omni-awq.yaml"), **changes)
 
 
-async def first_rows(opened):
-    with opened as engine:
-        got = await answer(engine, QUESTION, 1)
-        assert got.samples.std() > 0.01
-        stages = engine.pipeline.thinker, engine.pipeline.talker
-        types = {
-            name: weight.dtype
-            for stage in stages
-            for name, weight in stage.host.model.named_parameters()
-        }
-    rounded = {name for name, dtype in types.items() if dtype in (torch.int32, torch.float8_e4m3fn)}
+async def first_rows(engine):
+    got = await answer(engine, QUESTION, 1)
+    assert got.samples.std() > 0.01
+    stages = engine.pipeline.thinker, engine.pipeline.talker
+    rounded = {
+        name
+        for stage in stages
+        for name, weight in stage.host.model.named_parameters()
+        if weight.dtype in (torch.int32, torch.float8_e4m3fn)
+    }
     return got.trace("thinker").rows[: got.done.prompt_tokens], rounded
 
 
@@ -42,10 +41,26 @@ def distance(rows, wanted):
 
 
 @pytest.fixture(scope="module")
-async def unrounded(profile):
-    rows, rounded = await first_rows(running(profile, dtype="bfloat16"))
+def sampling_bf16(profile):
+    # With no top-k or top-p, ids past the codebook would come up unless they were suppressed.
+    talker = {"temperature": 2, "top_k": 8448, "top_p": 1}
+    return changed(profile, dtype="bfloat16", temperature=0.9, talker=talker)
+
+
+@pytest.fixture(scope="module")
+async def unrounded(load_shared, sampling_bf16):
+    rows, rounded = await first_rows(load_shared(sampling_bf16))
     assert not rounded
     return rows
+
+
+async def test_bf16_with_sampling_gives_varied_answers_and_valid_codes(load_shared, sampling_bf16):
+    answers = [await answer(load_shared(sampling_bf16), QUESTION, 40) for _ in range(2)]
+    assert answers[0].text != answers[1].text
+    for got in answers:
+        assert 8000 < max(got.trace("talker").tokens) < 8194
+        assert np.isfinite(got.samples).all()
+        assert got.samples.std() > 0.01
 
 
 async def test_awq_gives_what_its_weights_stand_for(tmp_path, profile, unrounded):
@@ -55,17 +70,18 @@ async def test_awq_gives_what_its_weights_stand_for(tmp_path, profile, unrounded
     config = tmp_path / "omni/config.json"
     config.write_text(json.dumps(json.loads(config.read_bytes()) | {"quantization_config": CONFIG}))
 
-    rows, packed = await first_rows(running_awq(tmp_path))
-    wanted, none = await first_rows(
-        running(profile, model=str(tmp_path / "omni"), dtype="bfloat16")
-    )
+    with running_awq(tmp_path) as engine:
+        rows, packed = await first_rows(engine)
+    with running(profile, model=str(tmp_path / "omni"), dtype="bfloat16") as engine:
+        wanted, none = await first_rows(engine)
     assert packed and not none
     assert all(name.startswith("language_model.model.layers.") for name in packed)
     assert distance(rows, wanted) < 0.03 < 0.1 < distance(rows, unrounded)
 
 
 async def test_fp8_rounds_the_thinkers_language_model_alone(profile, unrounded):
-    rows, rounded = await first_rows(running(profile, dtype="bfloat16", quantization="fp8"))
+    with running(profile, dtype="bfloat16", quantization="fp8") as engine:
+        rows, rounded = await first_rows(engine)
     assert len(rounded) == 2 * 4  # layers, and linear maps in each
     assert all(name.startswith("language_model.model.layers.") for name in rounded)
     assert 0 < distance(rows, unrounded) < 0.15 < distance(rows[1:], unrounded[:-1])
