@@ -8,8 +8,8 @@ from safetensors.torch import save_file
 from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers
 from transformers import GraniteSpeechConfig, GraniteSpeechForConditionalGeneration
 
+from omni_demo.measure.random_omni.tokenizer import SPACE
 from omni_demo.profiles import BUILT_IN
-from tests.tiny.tokenizer import SPACE
 
 # It writes these alone, since a voice skips what is not English.
 WORDS = (

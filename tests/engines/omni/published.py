@@ -2,7 +2,9 @@
 
 import json
 import shutil
+from copy import deepcopy
 
+from omni_demo.measure.random_omni.checkpoint import SEVEN_B
 from tests.shared import SHARED
 from tests.tiny.awq import CONFIG as AWQ
 
@@ -10,14 +12,9 @@ PUBLISHED = SHARED / "qwen2.5-omni-7b"  # its config.json is the AWQ release's
 
 
 def real_size_config(name):
-    """The 7B is transformers' default but for these few values."""
     config = {
-        "thinker_config": {
-            "audio_config": {},
-            "vision_config": {"hidden_size": 1280},
-            "text_config": {"tie_word_embeddings": False},
-        },
-        "talker_config": {"hidden_size": 896, "num_hidden_layers": 24, "num_attention_heads": 12},
+        "thinker_config": deepcopy(SEVEN_B.thinker),
+        "talker_config": deepcopy(SEVEN_B.talker),
         "quantization_config": AWQ | {"group_size": 128},
     }
     return _sized_for(name, config)

@@ -4,10 +4,10 @@ import pytest
 
 from omni_demo.conversation import Speech
 from omni_demo.measure.omni_reference import OmniReference
+from omni_demo.measure.random_omni.tokenizer import IDS
 from tests.engines.omni.answers import answer, assert_matches, changed, emptied
 from tests.engines.omni.inputs import asking, picture
 from tests.tiny.omni import write_omni
-from tests.tiny.tokenizer import IDS
 
 pytestmark = pytest.mark.slow
 

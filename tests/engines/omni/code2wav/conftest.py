@@ -1,12 +1,12 @@
 import pytest
 
+from omni_demo.measure.random_omni.token2wav import random_token2wav, random_voice
 from tests.engines.omni.code2wav.speech import build
-from tests.tiny.token2wav import tiny_token2wav, tiny_voice
 
 
 @pytest.fixture(scope="package")
 def token2wav():
-    return tiny_token2wav()
+    return random_token2wav()
 
 
 @pytest.fixture(scope="package")
@@ -22,4 +22,4 @@ def quick(token2wav):
 
 @pytest.fixture(scope="package")
 def speaker():
-    return tiny_voice(0)
+    return random_voice(0)

@@ -5,7 +5,7 @@ import random
 import torch
 
 from omni_demo.engines.omni.qwen2_5.code2wav import Code2Wav
-from tests.tiny.token2wav import tiny_voice
+from omni_demo.measure.random_omni.token2wav import random_voice
 
 # Bounds on relative error.
 EXACT = 1e-5
@@ -29,7 +29,7 @@ def build(token2wav, weights=None, device="cpu", dtype=torch.float32, **options)
 
 
 def opened(code2wav, codes, voice=0, seed=0):
-    stream = code2wav.open(code2wav.voice(**tiny_voice(voice)), seed)
+    stream = code2wav.open(code2wav.voice(**random_voice(voice)), seed)
     stream.feed(codes)
     stream.end()
     return stream

@@ -9,9 +9,9 @@ from transformers import Qwen2_5OmniToken2WavModel
 from transformers.models.qwen2_5_omni.configuration_qwen2_5_omni import Qwen2_5OmniToken2WavConfig
 
 from omni_demo.engines.omni.qwen2_5.code2wav import Code2Wav
+from omni_demo.measure.random_omni.token2wav import random_voice
 from tests.engines.omni.code2wav.speech import EXACT, build, error, some_codes, speak
 from tests.shared import SHARED, needs_shared
-from tests.tiny.token2wav import tiny_voice
 
 FREQUENCIES = "code2wav_dit_model.rotary_embed.inv_freq"
 OUTPUT = "code2wav_dit_model.proj_out.weight"
@@ -28,7 +28,7 @@ def test_every_weight_of_the_7b_has_a_place_and_a_stream_holds_14_megabytes():
     for stored in [{}, {FREQUENCIES: torch.empty(32, device="meta")}]:
         code2wav = Code2Wav(config, weights | stored, device="meta", dtype=torch.bfloat16)
         assert code2wav.codebook_size == 8194
-    stream = code2wav.open(code2wav.voice(**tiny_voice(0)), seed=0)
+    stream = code2wav.open(code2wav.voice(**random_voice(0)), seed=0)
     assert stream.progress.past.nbytes == 14_155_776
 
 

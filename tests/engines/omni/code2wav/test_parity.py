@@ -11,6 +11,7 @@ from omni_demo.engines.omni.qwen2_5.code2wav.dit import DiT
 from omni_demo.engines.omni.qwen2_5.code2wav.solver import Solver
 from omni_demo.engines.omni.qwen2_5.code2wav.weights import Weights
 from omni_demo.measure.code2wav import reference_mel, reference_waveform
+from omni_demo.measure.random_omni.token2wav import BIGVGAN, DIT, random_token2wav
 from tests.engines.omni.code2wav.speech import (
     BFLOAT16,
     CHUNKED_VOCODER,
@@ -23,7 +24,6 @@ from tests.engines.omni.code2wav.speech import (
     some_codes,
     speak,
 )
-from tests.tiny.token2wav import BIGVGAN, DIT, tiny_token2wav
 
 CODES = some_codes(220)  # enough for every size of chunk, and a last one that is part padding
 REAL_VOCODER_LAYOUT = {"upsample_initial_channel": 64}
@@ -79,7 +79,7 @@ def test_speech_that_fits_the_first_window_is_exact(token2wav, code2wav, speaker
 def test_the_real_depth_and_uneven_widths_are_exact_too(speaker):
     deep = {"num_hidden_layers": 22, "look_backward_layers": [0, 20], "look_ahead_layers": [10]}
     uneven = {"num_attention_heads": 3, "enc_res2net_scale": 4}
-    token2wav = tiny_token2wav(DIT | deep | uneven, REAL_VOCODER_LAYOUT)
+    token2wav = random_token2wav(DIT | deep | uneven, REAL_VOCODER_LAYOUT)
     codes, solver = some_codes(20), {"solver": "euler", "steps": 2}
     reference = reference_waveform(token2wav, codes, **speaker, seed=0, **solver)
     assert error(speak(build(token2wav, **solver), codes), reference) < EXACT
@@ -117,7 +117,7 @@ def test_with_no_layer_that_looks_ahead_streaming_loses_nothing(
     speaker, monkeypatch, bigvgan, bound
 ):
     """So the cached past and the vocoder's seams are exact, and all error is the look-ahead's."""
-    token2wav = tiny_token2wav(DIT | {"look_ahead_layers": []}, bigvgan)
+    token2wav = random_token2wav(DIT | {"look_ahead_layers": []}, bigvgan)
     code2wav = build(token2wav, steps=2)
     reference = reference_waveform(token2wav, CODES, **speaker, seed=0, steps=2)
     assert error(speak(code2wav, CODES), reference) < bound

@@ -1,4 +1,7 @@
-"""A random token2wav with the real codebook, block size and rates, and next to no width."""
+"""A random token2wav with the real codebook, block size and rates. By default it is tiny."""
+
+from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import nn
@@ -29,7 +32,9 @@ BIGVGAN = {
 }
 
 
-def tiny_token2wav(dit=DIT, bigvgan=BIGVGAN) -> Qwen2_5OmniToken2WavModel:
+def random_token2wav(
+    dit: Mapping[str, Any] = DIT, bigvgan: Mapping[str, Any] = BIGVGAN
+) -> Qwen2_5OmniToken2WavModel:
     config = Qwen2_5OmniToken2WavConfig(dit_config=dict(dit), bigvgan_config=dict(bigvgan))
     with torch.random.fork_rng(devices=[]), torch.no_grad():
         torch.manual_seed(0)
@@ -38,7 +43,7 @@ def tiny_token2wav(dit=DIT, bigvgan=BIGVGAN) -> Qwen2_5OmniToken2WavModel:
     return model.requires_grad_(False)
 
 
-def tiny_voice(seed) -> dict:
+def random_voice(seed: int) -> dict[str, torch.Tensor]:
     generator = torch.Generator().manual_seed(seed)
     return {
         "cond": torch.randn(1, 192, generator=generator),
@@ -46,7 +51,7 @@ def tiny_voice(seed) -> dict:
     }
 
 
-def _rescale(model):
+def _rescale(model: Any) -> None:
     """Default weights give flat attention and a waveform near 1e-7, on which any test passes."""
     for module in model.modules():
         if isinstance(module, nn.Embedding):

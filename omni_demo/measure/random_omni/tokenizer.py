@@ -1,6 +1,7 @@
 """A byte-level tokenizer with Qwen2.5-Omni's special tokens, in the published file layout."""
 
 import json
+from pathlib import Path
 
 from tokenizers.pre_tokenizers import ByteLevel
 
@@ -32,7 +33,7 @@ CHAT_TEMPLATE = """\
 """
 
 
-def write_tokenizer(folder):
+def write_tokenizer(folder: Path) -> None:
     vocabulary = {token: index for token, index in IDS.items() if token not in SPECIAL}
     settings = {
         "tokenizer_class": "Qwen2Tokenizer",
