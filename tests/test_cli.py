@@ -87,7 +87,7 @@ def test_models_lists_what_fits_and_which_is_picked(capsys, tmp_path, monkeypatc
     assert [rows[name]["fits"] for name in ("cpu", "qwen2.5-omni-7b")] == [True, False]
 
     table = run(capsys, "models")[1]
-    assert "no: it needs 28.8 GB, and the NVIDIA L4 has 23.5 GB free" in table
+    assert "no: it needs 29.5 GB, and the NVIDIA L4 has 23.5 GB free" in table
     assert "non-commercial" in table
 
 

@@ -75,8 +75,9 @@ def _plan(parts: Parts, cache_tokens: int, answers: int) -> Plan:
 
 
 def too_small(gpu: Gpu, gigabytes: float) -> str:
+    needed = math.ceil(round(10 * gigabytes, 6)) / 10
     free = math.floor(10 * gpu.free_bytes / GB) / 10
-    return f"it needs {gigabytes:.1f} GB, and the {gpu.name} has {free:.1f} GB free"
+    return f"it needs {needed:.1f} GB, and the {gpu.name} has {free:.1f} GB free"
 
 
 def cannot_run(profile: HostedProfile, reason: str) -> EngineError:

@@ -5,10 +5,10 @@ model: Qwen/Qwen2.5-Omni-3B
 licence: Under the Qwen Research License, for non-commercial use only.
 skills: [pictures, video, speech, sounds, translation, reasoning]
 spoken_languages: [en, zh]
-gpu_gigabytes: 15.9
+gpu_gigabytes: 16.4
 text_only_gigabytes: 12.4
 max_tokens: 512
-temperature: 0.7
+temperature: 0 # greedy, as its publishers run it
 media:
   picture_pixels: 1003520 # 1,280 tokens
   frame_pixels: 200704

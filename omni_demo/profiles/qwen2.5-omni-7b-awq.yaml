@@ -4,10 +4,10 @@ title: Qwen2.5-Omni-7B-AWQ
 model: Qwen/Qwen2.5-Omni-7B-AWQ
 skills: [pictures, video, speech, sounds, translation, reasoning]
 spoken_languages: [en, zh]
-gpu_gigabytes: 19.2
+gpu_gigabytes: 19.8
 text_only_gigabytes: 12.0
 max_tokens: 512
-temperature: 0.7
+temperature: 0 # greedy, as its publishers run it
 media:
   picture_pixels: 1003520 # 1,280 tokens
   frame_pixels: 200704

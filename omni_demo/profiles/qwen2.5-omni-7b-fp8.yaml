@@ -5,10 +5,10 @@ model: Qwen/Qwen2.5-Omni-7B
 quantization: fp8
 skills: [pictures, video, speech, sounds, translation, reasoning]
 spoken_languages: [en, zh]
-gpu_gigabytes: 22.3
+gpu_gigabytes: 23.0
 text_only_gigabytes: 15.2
 max_tokens: 512
-temperature: 0.7
+temperature: 0 # greedy, as its publishers run it
 media:
   picture_pixels: 1003520 # 1,280 tokens
   frame_pixels: 200704

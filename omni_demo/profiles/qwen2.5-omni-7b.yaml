@@ -4,10 +4,10 @@ title: Qwen2.5-Omni-7B
 model: Qwen/Qwen2.5-Omni-7B
 skills: [pictures, video, speech, sounds, translation, reasoning]
 spoken_languages: [en, zh]
-gpu_gigabytes: 28.8
+gpu_gigabytes: 29.5
 text_only_gigabytes: 21.7
 max_tokens: 512
-temperature: 0.7
+temperature: 0 # greedy, as its publishers run it
 media:
   picture_pixels: 1003520 # 1,280 tokens
   frame_pixels: 200704

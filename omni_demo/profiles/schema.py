@@ -105,6 +105,13 @@ class HostedProfile(CommonProfile):
         return max((stage.cache_tokens or 0 for stage in stages), default=0) or None
 
 
+class ThinkerStage(Stage):
+    # Qwen decodes this model greedily. For a raised temperature, these are its text models' cuts.
+    top_k: PositiveInt = 20
+    top_p: float = Field(default=0.8, gt=0, le=1)
+    repetition_penalty: PositiveFloat = 1
+
+
 class TalkerStage(Stage):
     temperature: float = Field(default=0.9, ge=0, le=2)
     top_k: PositiveInt = 40
@@ -119,6 +126,7 @@ class TalkerStage(Stage):
 
 
 class Code2WavOptions(Section):
+    dtype: Literal["float32", "bfloat16"] = "float32"  # of the DiT. Its publishers ask for float32
     solver: Literal["rk4", "midpoint", "euler"] = "rk4"
     steps: PositiveInt = 9
     max_batch: PositiveInt = 8
@@ -135,7 +143,7 @@ class OmniProfile(HostedProfile):
     quantization: Literal["fp8"] | None = None
     transcriber: ModelSource = "openai/whisper-base"  # for sound that cannot fit the context
     spoken_languages: tuple[str, ...] = ()  # ISO 639 codes; an answer in another gets a notice
-    thinker: Stage = Stage()
+    thinker: ThinkerStage = ThinkerStage()
     talker: TalkerStage = TalkerStage()
     code2wav: Code2WavOptions = Code2WavOptions()
 

@@ -9,11 +9,11 @@ from tests.nvidia import pretend_gpu
     ("report", "name", "reason"),
     [
         ("NVIDIA H100, 81000, 9.0, 580.65.06", "qwen2.5-omni-7b", "H100 has 84.9 GB free"),
-        ("NVIDIA L40S, 45400, 8.9, 595.10", "qwen2.5-omni-7b", "needs 28.8 GB"),
+        ("NVIDIA L40S, 45400, 8.9, 595.10", "qwen2.5-omni-7b", "needs 29.5 GB"),
         ("NVIDIA A10G, 22500, 8.6, 580.65.06", "qwen2.5-omni-7b-fp8", "best that fits"),
         ("NVIDIA A10G, 19000, 8.6, 580.65.06", "qwen2.5-omni-7b-awq", "19.9 GB free"),
         ("RTX 4080, 15800, 8.9, 580.65.06", "qwen2.5-omni-3b", "non-commercial"),
-        ("RTX 3060, 11800, 8.6, 580.65.06", "cpu", "needs 15.9 GB, and the RTX 3060 has 12.3 GB"),
+        ("RTX 3060, 11800, 8.6, 580.65.06", "cpu", "needs 16.4 GB, and the RTX 3060 has 12.3 GB"),
         ("RTX 8000, 48000, 7.5, 580.65.06", "cpu", "too old for bf16"),
         ("NVIDIA H100, 81000, 9.0, 550.54.15", "cpu", "driver is 550"),
         ("No devices were found", "cpu", "no NVIDIA GPU"),

@@ -52,7 +52,7 @@ class Loaded:
         checkpoint, profile = self._checkpoint, self._profile
         progress("Starting the thinker", None)
         thinker_host = started.enter_context(closing(self._start_thinker()))
-        pipeline = Pipeline(Thinker(thinker_host, prompter))
+        pipeline = Pipeline(Thinker(thinker_host, prompter, profile.thinker))
         if not profile.text_only:
             progress("Starting the talker", None)
             host = started.enter_context(closing(self._start_talker()))

@@ -56,6 +56,7 @@ class VllmHost:
         self._engine = start_engine(model_class, arguments)
         # The next engine replaces this global, whose memory our CUDA graphs point into.
         self._workspace = workspace._manager
+        self._kernels = self._engine.vllm_config.kernel_config.ir_op_priority  # global, likewise
         self._modality = modality
         worker = self._engine.model_executor.driver_worker
         self.model = worker.get_model()
@@ -65,6 +66,8 @@ class VllmHost:
         self.running: dict[str, _Running] = {}
         self._rows: dict[str, _Rows] = {}
         self._prefill = True
+        # A cache hit gives all its hidden states at once. One step takes a context of them at most.
+        self._context_tokens = self._hidden_room = arguments.max_model_len
         self._scheduled: list[Work] = []
 
     @property
@@ -91,7 +94,8 @@ class VllmHost:
 
     def step(self, prefill: bool = True) -> list[Output]:
         workspace._manager = self._workspace
-        self._prefill, self._scheduled = prefill, []
+        self._kernels.set_default()
+        self._prefill, self._scheduled, self._hidden_room = prefill, [], self._context_tokens
         sampled = {output.request_id: output.outputs[0] for output in self._engine.step()}
         hidden = self._new_hidden()
         return [
@@ -144,7 +148,14 @@ class VllmHost:
         return not rows or rows.is_complete or rows.supplied >= self.running[request_id].length
 
     def _may_run(self, request_id: str, to_compute: int) -> bool:
-        return self._has_input(request_id) and (self._prefill or to_compute == 1)
+        if not self._has_input(request_id) or not (self._prefill or to_compute == 1):
+            return False
+        running = self.running[request_id]
+        if running.request.wants_hidden and to_compute == running.length:  # it may hit the cache
+            if to_compute > self._hidden_room:
+                return False
+            self._hidden_room -= to_compute
+        return True
 
     def _before_forward(self, scheduled: list[Work]) -> None:
         """Put each token's input row and position where the forward pass looks for them."""

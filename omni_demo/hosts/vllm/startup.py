@@ -11,6 +11,7 @@ import torch
 from transformers import PreTrainedConfig
 from vllm import EngineArgs, LLMEngine, ModelRegistry, _custom_ops
 from vllm.compilation.cuda_graph import CUDAGraphWrapper
+from vllm.model_executor.layers.rotary_embedding import _ROPE_DICT
 from vllm.platforms import current_platform
 
 from omni_demo.errors import InputError
@@ -32,6 +33,7 @@ def engine_arguments(
     plan: Plan,
     config: PreTrainedConfig,
     options: dict[str, Any],
+    compiles: bool = True,
 ) -> EngineArgs:
     # vLLM keeps one block back, and refuses a cache that cannot hold a whole context.
     tokens = max(stage.cache_tokens or plan.cache_tokens, profile.context_tokens)
@@ -60,6 +62,8 @@ def engine_arguments(
         "disable_log_stats": True,
         "use_tqdm_on_load": False,
     }
+    if not compiles:  # a graph of a whole decode step needs no compiler
+        defaults["compilation_config"] = {"mode": "NONE", "cudagraph_mode": "FULL_DECODE_ONLY"}
     is_bf16_on_gpu = current_platform.is_cuda() and profile.dtype == "bfloat16"
     if is_bf16_on_gpu and "attention_config" not in stage.vllm:
         # On Blackwell, vLLM would pick FlashInfer, which compiles itself and needs nvcc.
@@ -76,6 +80,7 @@ def start_engine(model_class: type[torch.nn.Module], arguments: EngineArgs) -> L
     if arguments.dtype == "float32":  # a GPU would otherwise round products to 10 bits
         torch.backends.cudnn.allow_tf32 = False
         os.environ.setdefault("TRITON_F32_DEFAULT", "ieee")
+    _ROPE_DICT.clear()  # or it would share the other engine's module, compiled or not as that is
     with _process_kept_as_it_was():
         return LLMEngine.from_engine_args(arguments)
 

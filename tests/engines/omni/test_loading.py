@@ -3,12 +3,14 @@
 import subprocess
 import sys
 import weakref
+from unittest.mock import patch
 
 import pytest
 import torch
 from transformers import Qwen2_5OmniConfig, Qwen2_5OmniForConditionalGeneration
 
 from omni_demo.conversation import Speech
+from omni_demo.engines.choosing import PREFERRED
 from omni_demo.engines.loading import load_engine
 from omni_demo.engines.omni.qwen2_5.vllm_model import (
     PICTURE_SHAPES,
@@ -40,12 +42,30 @@ from tests.tiny.omni import write_omni
 PLAN = Plan({}, cache_tokens=32_768, answers_at_once=1)
 
 
+async def test_a_raised_temperature_samples_only_from_the_likeliest_tokens(engine, reference):
+    question, thinker = asking(picture()), engine.pipeline.thinker
+    greedy = reference.think(question, MAX_TOKENS).reply.tokens
+    for top_k, is_greedy in [(1, True), (20, False)]:
+        with patch.object(thinker, "_stage", thinker._stage.model_copy(update={"top_k": top_k})):
+            got = await answer(engine, question, temperature=2, speak=False)
+        assert (list(got.trace("thinker").tokens) == greedy) == is_greedy
+
+
+@pytest.mark.parametrize("name", PREFERRED)
+def test_the_built_in_profiles_sample_and_compute_as_the_publishers_do(name):
+    profile = load_profile(name)
+    assert (profile.temperature, profile.code2wav.dtype) == (0, "float32")
+
+
 @pytest.mark.slow
-async def test_compiled_models_match_the_reference(profile, reference, tmp_path, monkeypatch):
+async def test_a_compiled_talker_beside_an_uncompiled_thinker_matches_the_reference(
+    profile, reference, tmp_path, monkeypatch
+):
     monkeypatch.setenv("VLLM_CACHE_ROOT", str(tmp_path))
     question, compiled = asking(picture(), clip(sound_seed=1)), {"vllm": {"enforce_eager": False}}
     with running(profile, thinker=compiled, talker=compiled) as engine:
         assert not engine.pipeline.talker.host.model.model.do_not_compile
+        assert engine.pipeline.thinker.host.model.language_model.model.do_not_compile
         assert_matches(await answer(engine, question), reference, question)
 
 

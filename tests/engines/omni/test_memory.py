@@ -64,10 +64,10 @@ def test_a_profile_states_the_size_of_its_smallest_plan(name, text_only):
 @pytest.mark.parametrize(
     ("gigabytes", "name", "answers", "cache_tokens"),
     [
-        (16, "qwen2.5-omni-3b", 1, 32_768),
+        (17, "qwen2.5-omni-3b", 1, 32_768),
         (20, "qwen2.5-omni-7b-awq", 1, 32_768),
-        (24, "qwen2.5-omni-7b-fp8", 3, 32_768),
-        (48, "qwen2.5-omni-7b", 16, 117_760),
+        (24, "qwen2.5-omni-7b-fp8", 1, 32_768),
+        (48, "qwen2.5-omni-7b", 16, 98_304),
         (80, "qwen2.5-omni-7b", 16, 131_072),
     ],
 )
@@ -97,7 +97,7 @@ def test_text_only_plans_nothing_that_speaks():
 
 
 def test_a_checkpoint_too_large_for_the_card_says_what_it_needs():
-    with pytest.raises(EngineError, match=r"needs 28\.8 GB, and the card has 24\.0 GB free"):
+    with pytest.raises(EngineError, match=r"needs 29\.5 GB, and the card has 24\.0 GB free"):
         fitted_plan(*sized("qwen2.5-omni-7b"), card(24))
     assert pick(offers(card(12)), card(12))[0] == FALLBACK
 

@@ -164,3 +164,21 @@ async def test_an_earlier_recording_that_is_unheard_shows_progress_and_stops_onc
     got = await answer(engine, earlier.then(Turn.question("Hello?")), 64)
     assert 0 < got.all(Working)[-1].share < 0.5
     assert "Left out: the first 2 messages" in got.told
+
+
+async def test_cache_hits_that_come_together_give_a_context_of_hidden_states_at_most(engine):
+    question, host = asking(clip(70, 8, 16, sound_seed=70)), engine.pipeline.thinker.host
+    alone, sizes, step = await answer(engine, question, 2), [], host.step
+
+    def counted(prefill):
+        outputs = step(prefill)
+        sizes.append(sum(len(one.hidden) for one in outputs if one.hidden is not None))
+        return outputs
+
+    with patch.object(host, "step", counted), starting_together(host, 3):
+        answers = await asyncio.gather(*(answer(engine, question, 2) for _ in range(3)))
+    assert CONTEXT / 2 < max(sizes) <= CONTEXT + STEP_TOKENS < 3 * alone.done.prompt_tokens
+    for got in answers:
+        np.testing.assert_allclose(
+            got.trace("thinker").rows, alone.trace("thinker").rows, atol=1e-4
+        )

@@ -18,6 +18,7 @@ STAGE_GRAPH_BYTES = GB // 4  # one vLLM engine's
 CODE2WAV_GRAPH_BYTES = GB // 25  # one solve, of some ten thousand kernels
 LIVE_VOCODER_TENSORS = 16  # counting twice those that an activation upsamples
 EVALUATIONS_PER_STEP = {"euler": 1, "midpoint": 2, "rk4": 4}
+USED_ONLY_TO_LOAD = (".time_embed.", ".attn_norm.", ".norm_out.")  # the DiT's time modulation
 
 
 def omni_parts(config: Qwen2_5OmniConfig, profile: OmniProfile) -> Parts:
@@ -36,7 +37,10 @@ def omni_parts(config: Qwen2_5OmniConfig, profile: OmniProfile) -> Parts:
             return thinking | {"CUDA graphs": STAGE_GRAPH_BYTES}
         batch = profile.code2wav.batch(answers)
         graphs = len(SHAPES) * (1 + (batch - 1).bit_length())
+        # After a prefix-cache hit, up to a context of hidden states and of rows are made at once.
+        gathered = 2 * (profile.context_tokens + profile.thinker.step_tokens) * row_bytes
         return thinking | {
+            "thinker activations": max(thinking["thinker activations"], gathered),
             "talker weights": weights["talker"],
             "talker KV cache": cache_tokens * kv_bytes_per_token(talker, profile.dtype),
             "talker activations": _step_bytes(talker, profile, "talker", answers),
@@ -59,8 +63,10 @@ def _weight_bytes(config: Qwen2_5OmniConfig, profile: OmniProfile) -> dict[str, 
     totals = dict.fromkeys(("thinker", "talker", "token2wav"), 0)
     for name, weight in model.named_parameters():
         value_bytes: float = VALUE_BYTES[profile.dtype]
-        if "bigvgan" in name:
-            value_bytes = VALUE_BYTES["float32"]
+        if any(part in name for part in USED_ONLY_TO_LOAD):
+            continue
+        if name.startswith("token2wav."):
+            value_bytes = VALUE_BYTES[profile.code2wav.dtype if "_blocks." in name else "float32"]
         elif name.startswith(DECODER_LAYERS) and weight.ndim == 2:
             value_bytes = decoder_bytes
         totals[name.partition(".")[0]] += round(weight.numel() * value_bytes)
@@ -100,4 +106,4 @@ def _code2wav_bytes(
         widest = max(widest, values := values * rate // 2)
     frames = batch * max(shape.vocoder_frames for shape in SHAPES)
     vocoding = LIVE_VOCODER_TENSORS * frames * widest * VALUE_BYTES["float32"]
-    return pasts * past * VALUE_BYTES[profile.dtype] + vocoding
+    return pasts * past * VALUE_BYTES[profile.code2wav.dtype] + vocoding

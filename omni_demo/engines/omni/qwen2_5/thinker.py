@@ -14,6 +14,7 @@ from omni_demo.conversation import Trace
 from omni_demo.engines.omni.job import Job
 from omni_demo.engines.omni.qwen2_5.prompt import Prompter
 from omni_demo.hosts.protocol import Host, HostRequest, Output, Sampling
+from omni_demo.profiles.schema import ThinkerStage
 
 NO_EMBEDDING = -1
 
@@ -39,16 +40,20 @@ class _Writing:
 
 
 class Thinker:
-    def __init__(self, host: Host, prompter: Prompter) -> None:
+    def __init__(self, host: Host, prompter: Prompter, stage: ThinkerStage) -> None:
         self.host = host
         self.prefilled = False  # whether the last step read part of a prompt
         self._prompter = prompter
+        self._stage = stage
         self._writing: dict[str, _Writing] = {}
 
     def start(self, job: Job) -> None:
         sampling = Sampling(
             max_tokens=job.max_tokens + 1,  # the last token, too, must be read to get its row
             temperature=job.temperature,
+            top_k=self._stage.top_k,
+            top_p=self._stage.top_p,
+            repetition_penalty=self._stage.repetition_penalty,
             stop_tokens=self._prompter.stop_tokens,
         )
         self.host.add(
@@ -84,8 +89,8 @@ class Thinker:
         rows = self.host.embed(tokens.clip(min=0))
         if (is_media := tokens == NO_EMBEDDING).any():
             rows *= torch.from_numpy(~is_media).to(rows.device, non_blocking=True)[:, None]
-        rows += torch.cat(list(hidden.values()))
-        return dict(zip(hidden, rows.split(list(map(len, read))), strict=True))
+        by_job = zip(hidden, rows.split(list(map(len, read))), strict=True)
+        return {job_id: own.add_(hidden[job_id]) for job_id, own in by_job}
 
     def _write(self, output: Output, rows: torch.Tensor | None) -> ThinkerOutput:
         writing = self._writing[output.request_id]

@@ -26,6 +26,7 @@ from vllm.multimodal.inputs import (
 from vllm.platforms import current_platform
 
 from omni_demo.engines.omni.qwen2_5.checkpoint import Checkpoint
+from omni_demo.engines.omni.qwen2_5.encoders import embed_piece
 from omni_demo.errors import InputError
 from omni_demo.hosts.memory import Plan
 from omni_demo.hosts.vllm.host import VllmHost
@@ -39,7 +40,10 @@ PICTURE_SHAPES = 16
 def load_thinker(checkpoint: Checkpoint, profile: OmniProfile, plan: Plan) -> VllmHost:
     config = checkpoint.config.get_text_config()
     options = thinker_options(profile, checkpoint.quantization_config)
-    arguments = engine_arguments(checkpoint.folder, profile, profile.thinker, plan, config, options)
+    # vLLM-Omni found that torch.compile changes this model's answers about pictures.
+    arguments = engine_arguments(
+        checkpoint.folder, profile, profile.thinker, plan, config, options, compiles=False
+    )
     return VllmHost(OmniDemoThinker, arguments, modality="video")  # even a piece of sound alone
 
 
@@ -81,6 +85,8 @@ class OmniDemoThinker(Qwen2_5OmniThinkerForConditionalGeneration):
         super().__init__(vllm_config=vllm_config, prefix=prefix)
         # vLLM keeps the positions of 1,024 shapes of picture on the GPU, outside any plan.
         self.visual._rope_by_thw_cache = LRUCache(PICTURE_SHAPES)
+        # Where `flash_attn` is installed vLLM picks it, and it wants the lengths on the device.
+        self.audio_tower.config._attn_implementation = "sdpa"
         width, dtype = self.config.text_config.hidden_size, vllm_config.model_config.dtype
         self._keeps_hidden = vllm_config.model_config.hf_config.keeps_hidden_states
         self.hidden_by_slot = (
@@ -102,26 +108,18 @@ class OmniDemoThinker(Qwen2_5OmniThinkerForConditionalGeneration):
         for name, values in batch.items():
             for index, value in enumerate(values):
                 pieces[index][name] = value
-        return [self._embed_piece(piece) for piece in pieces.values()]
+        return [embed_piece(piece, self._see, self.audio_tower) for piece in pieces.values()]
 
-    def _embed_piece(self, piece: dict[str, torch.Tensor]) -> torch.Tensor:
-        is_sound = piece["is_sound"]
-        embeddings = self.hidden_by_slot.new_empty(len(is_sound), self.hidden_by_slot.shape[1])
-        if "patches" in piece:
-            with set_forward_context(None, self.vllm_config):
-                embeddings[~is_sound] = self.visual(piece["patches"], grid_thw=piece["grid"][None])
-        if "mels" in piece:
-            frames = torch.tensor([piece["mels"].shape[1]], device=embeddings.device)
-            heard = self.audio_tower(piece["mels"], feature_lens=frames)
-            embeddings[is_sound] = heard.last_hidden_state
-        return embeddings
+    def _see(self, patches: torch.Tensor, grid: torch.Tensor) -> torch.Tensor:
+        with set_forward_context(None, self.vllm_config):
+            return self.visual(patches, grid_thw=grid[None])
 
     def embed_input_ids(self, *args: Any, **kwargs: Any) -> torch.Tensor:
         # A plain merge. The stock one interleaves here, and goes wrong when prefill is chunked.
         return SupportsMultiModal.embed_input_ids(self, *args, **kwargs)
 
     def forward(self, *args: Any, **kwargs: Any) -> torch.Tensor:
-        # Outside the compiled model, and replayed by a full CUDA graph: tensor operations only.
+        # Replayed by a CUDA graph: tensor operations only.
         hidden = super().forward(*args, **kwargs)
         if self._keeps_hidden and (slots := current_slots()) is not None:
             self.hidden_by_slot[slots] = hidden[: len(slots)]

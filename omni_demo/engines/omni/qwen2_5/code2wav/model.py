@@ -24,6 +24,9 @@ from omni_demo.hosts.graphs import Graphed
 
 KEPT_MEL_FRAMES = max(shape.vocoder_frames for shape in SHAPES)
 CROSSFADE_SAMPLES = SAMPLES_PER_FRAME
+# Above the thinker's and the talker's. A chunk is some ten thousand short kernels in series, and
+# each would otherwise queue behind their long ones while someone waits for sound.
+PRIORITY = -1
 
 
 class Code2Wav:
@@ -49,7 +52,7 @@ class Code2Wav:
             raise ValueError(f"max_batch must be at least 1, not {max_batch}.")
         self._max_batch = max_batch
         self._device = device = torch.device(device)
-        self._cuda_stream = torch.cuda.Stream(device) if device.type == "cuda" else None
+        self._cuda_stream = torch.cuda.Stream(device, PRIORITY) if device.type == "cuda" else None
         with self._on_own_stream():
             tensors = Weights(weights, device)
             self._dit = DiT(

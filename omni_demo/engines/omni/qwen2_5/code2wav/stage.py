@@ -40,7 +40,7 @@ class Code2WavStage:
                 checkpoint.config.token2wav_config.to_dict(),
                 weights,
                 device=device,
-                dtype=getattr(torch, profile.dtype),
+                dtype=getattr(torch, profile.code2wav.dtype),
                 solver=profile.code2wav.solver,
                 steps=profile.code2wav.steps,
                 max_batch=profile.code2wav.batch(plan.answers_at_once),
