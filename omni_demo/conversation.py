@@ -75,6 +75,7 @@ class Speech:
 
     samples: Samples
     sample_rate: int
+    speed: float | None = None  # seconds of speech now made in a second, where that is measured
 
     @property
     def seconds(self) -> float:
@@ -121,6 +122,14 @@ class Span:
     end_s: float
 
 
+@dataclass(frozen=True)
+class Gaps:
+    """The pauses in an answer's playback, made by speech that came too late."""
+
+    count: int = 0
+    seconds: float = 0.0
+
+
 @dataclass(frozen=True, kw_only=True)
 class Timings:
     """Seconds from the question. None where the thing never happened."""
@@ -130,6 +139,8 @@ class Timings:
     text_done_s: float | None
     total_s: float
     spans: tuple[Span, ...]
+    playback_wait_s: float = 0.0  # from the first sound until the page plays it
+    gaps: Gaps = Gaps()
 
 
 @dataclass(frozen=True, kw_only=True)

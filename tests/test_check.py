@@ -98,7 +98,7 @@ def test_the_cpu_default_passes_and_skips_what_is_beyond_it(capsys):
     assert len(named("pass")) == 19 and named("pass")[-1] == "round trip"
     beyond = ["translate", "name-the-sound", "order-lunch", "bedtime-story"]
     assert named("skip") == [f"preset {name}" for name in beyond]
-    assert named("info")[-2:] == ["first sound", "real-time factor"]
+    assert named("info")[-3:] == ["first sound", "real-time factor", "gaps"]
 
 
 @pytest.mark.slow

@@ -13,7 +13,7 @@ from tests.nvidia import pretend_gpu
 from tests.shared import SHARED, needs_shared
 
 RECEIPT = Path(__file__).parents[1] / "assets/receipt.jpg"
-ASK_KEYS = ["first_text_s", "first_sound_s", "text_done_s", "total_s"]
+ASK_KEYS = ["first_text_s", "first_sound_s", "text_done_s", "total_s", "gaps"]
 
 
 def run(capsys, *arguments):

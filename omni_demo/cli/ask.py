@@ -16,6 +16,8 @@ from omni_demo.library import Model as LoadedModel
 from omni_demo.media import Reader
 from omni_demo.terminal import follow
 
+JSON_TIMINGS = ("first_text_s", "first_sound_s", "text_done_s", "total_s", "gaps")
+
 
 def ask(
     question: Annotated[str, typer.Argument(help='May be "" where a recording asks it.')],
@@ -64,6 +66,6 @@ def _summary(answer: Answer) -> dict[str, object]:
         "text": answer.text,
         "heard": "\n".join(heard.text for heard in answer.heard) if answer.heard else None,
         "audio_seconds": answer.speech_seconds,
-        **{name: value for name, value in timings.items() if name.endswith("_s")},
+        **{name: timings.get(name) for name in JSON_TIMINGS},
         "notices": answer.notices,
     }

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from omni_demo.conversation import Event, Span, Speech, Text, Timings
+from omni_demo.playback import Playback
 
 
 class Stopwatch:
@@ -16,6 +17,7 @@ class Stopwatch:
         self._first_text_s: float | None = None
         self._last_text_s: float | None = None
         self._first_sound_s: float | None = None
+        self._playback = Playback()
 
     def now(self) -> float:
         return time.perf_counter() - self._started
@@ -36,15 +38,20 @@ class Stopwatch:
             self._last_text_s = self.now()
             if self._first_text_s is None:
                 self._first_text_s = self._last_text_s
-        elif isinstance(event, Speech) and self._first_sound_s is None:
-            self._first_sound_s = self.now()
+        elif isinstance(event, Speech):
+            self._playback.add(event, now := self.now())
+            if self._first_sound_s is None:
+                self._first_sound_s = now
         return event
 
     def timings(self) -> Timings:
+        now = self.now()
         return Timings(
             first_text_s=self._first_text_s,
             first_sound_s=self._first_sound_s,
             text_done_s=self._last_text_s,
-            total_s=self.now(),
+            total_s=now,
             spans=tuple(sorted(self._spans, key=lambda span: span.start_s)),
+            playback_wait_s=self._playback.wait_s(now),
+            gaps=self._playback.gaps(now),
         )

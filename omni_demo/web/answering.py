@@ -4,11 +4,13 @@ import asyncio
 from collections.abc import Sequence
 from contextlib import aclosing
 from dataclasses import replace
+from functools import partial
 
 from omni_demo.conversation import Answer, Done, Event, Settings, Speech, Text, Working
 from omni_demo.engines.admission import choose_voice
 from omni_demo.engines.stopwatch import Stopwatch
 from omni_demo.errors import InputError
+from omni_demo.playback import Pacer
 from omni_demo.web.chat import Exchange, conversation_of
 from omni_demo.web.failures import explain
 from omni_demo.web.inside import Unfinished, render_inside
@@ -31,11 +33,12 @@ async def answer(
         settings = _with_known_voice(exchange, engine.abilities.voices)
         stopwatch = Stopwatch()
         try:
-            async with aclosing(engine.answer(asked, settings)) as events:
-                async for event in events:
-                    so_far.add(stopwatch.saw(event))
-                    exchange.reply = so_far.text
-                    _show(event, exchange, screen)
+            with Pacer(partial(screen.speech, exchange)) as pacer:
+                async with aclosing(engine.answer(asked, settings)) as events:
+                    async for event in events:
+                        so_far.add(stopwatch.saw(event))
+                        exchange.reply = so_far.text
+                        _show(event, exchange, screen, pacer)
         finally:
             if so_far.speech:
                 so_far.save_speech(exchange.speech_path)
@@ -65,10 +68,10 @@ def _with_known_voice(exchange: Exchange, voices: tuple[str, ...]) -> Settings:
     return settings
 
 
-def _show(event: Event, exchange: Exchange, screen: Screen) -> None:
+def _show(event: Event, exchange: Exchange, screen: Screen, pacer: Pacer) -> None:
     match event:
         case Speech():
-            screen.speech(exchange, event)
+            pacer.add(event)
             return
         case Text():
             exchange.working = None

@@ -29,6 +29,10 @@ class Metrics:
             buckets=(0.05, 0.1, 0.2, 0.3, 0.5, 0.75, 1, 1.5, 2, 5),
             registry=self.registry,
         )
+        self.gaps = Counter("omni_gaps", "Pauses in playback.", registry=self.registry)
+        self.gap_seconds = Counter(
+            "omni_gap_seconds", "How long the pauses in playback lasted.", registry=self.registry
+        )
         self.running = Gauge("omni_answers_running", "Answers under way.", registry=self.registry)
         self.waiting = Gauge(
             "omni_answers_waiting", "Answers not yet begun.", registry=self.registry
@@ -70,6 +74,8 @@ class MeteredEngine:
                         spoken_s += event.seconds
                     elif isinstance(event, Done):
                         outcome = "done"
+                        metrics.gaps.inc(event.timings.gaps.count)
+                        metrics.gap_seconds.inc(event.timings.gaps.seconds)
                         if spoken_s:
                             metrics.real_time_factor.observe(elapsed_s / spoken_s)
                     yield event

@@ -1,6 +1,7 @@
 """One answer on its way through the three stages, and its way back to whoever asked."""
 
 import asyncio
+import math
 import threading
 import time
 import uuid
@@ -8,9 +9,24 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from omni_demo.conversation import Event, Speech
+from omni_demo.engines.omni.qwen2_5.code2wav.stream import CODE_DEADLINE_S
+from omni_demo.engines.omni.qwen2_5.code2wav.units import BLOCK_CODES
 from omni_demo.engines.relay import Emit
 from omni_demo.engines.stopwatch import Stopwatch
 from omni_demo.hosts.protocol import Prompt
+
+
+class TalkerPace:
+    """How fast the latest block of codes came. At a `speed` of 1, each chunk is just in time."""
+
+    def __init__(self) -> None:
+        self.speed = math.inf
+        self._last_block_at: float | None = None
+
+    def add_block(self, now: float) -> None:
+        if self._last_block_at is not None:
+            self.speed = BLOCK_CODES * CODE_DEADLINE_S / (now - self._last_block_at)
+        self._last_block_at = now
 
 
 @dataclass(eq=False, kw_only=True)
@@ -31,6 +47,7 @@ class Job:
     finish: Literal["stop", "length"] | None = None
     # Written by the talker.
     codes: list[int] = field(default_factory=list)
+    pace: TalkerPace = field(default_factory=TalkerPace)
     # Written as sound is sent.
     first_sound_at: float | None = None  # by time.monotonic
     sound_seconds: float = 0.0

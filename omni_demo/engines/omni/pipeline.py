@@ -10,6 +10,7 @@
 Each step serves a batch of answers. `scheduling.py` decides whose step comes next, and where.
 """
 
+import time
 from collections.abc import Callable
 
 from omni_demo.conversation import Speech, Text
@@ -59,12 +60,15 @@ class Pipeline:
             if job.prefill_only or not job.codes:
                 job.finished("speech")
             else:
+                job.pace.add_block(time.perf_counter())
                 self._hand_over(self.code2wav.take_codes, job, codes, is_last)
 
     def speak(self, jobs: list[Job]) -> None:
         """Sound goes to the user. The first job is served, and any that can share its batch."""
+        started = time.perf_counter()
         for job, samples, is_last in self.code2wav.step(jobs):
-            job.send(Speech(samples, SAMPLE_RATE))
+            own_speed = len(samples) / SAMPLE_RATE / (time.perf_counter() - started)
+            job.send(Speech(samples, SAMPLE_RATE, speed=min(own_speed, job.pace.speed)))
             if is_last:
                 job.finished("speech")
 

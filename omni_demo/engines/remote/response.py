@@ -87,6 +87,7 @@ class Chunk(BaseModel):
     choices: list[Choice] = []
     modality: str | None = None  # vLLM-Omni's
     progress: Working | None = None
+    speech_speed: float | None = None
     preview: Remarks = Remarks()  # as they happen: the last delta repeats them all
     usage: Usage | None = None
     error: Problem | None = None
@@ -118,7 +119,7 @@ class StreamReader:
                 self._has_audio_chunks = True
                 yield from _wav_speech(choice.delta.content)
             else:
-                yield from _text_and_speech(choice.delta)
+                yield from _text_and_speech(choice.delta, chunk.speech_speed)
 
     def finish(self, max_tokens: int, context_tokens: int | None) -> Literal["stop", "length"]:
         if not self._reasons:
@@ -132,11 +133,12 @@ class StreamReader:
         return "length" if is_cut or "length" in self._reasons else "stop"
 
 
-def _text_and_speech(delta: Delta) -> Iterator[Text | Speech]:
+def _text_and_speech(delta: Delta, speed: float | None) -> Iterator[Text | Speech]:
     audio = delta.audio or Audio()
     yield from (Text(text) for text in (delta.content, delta.refusal, audio.transcript) if text)
     if audio.data:
-        yield Speech((np.frombuffer(audio.data, "<i2") / 32768).astype(np.float32), PCM_RATE)
+        samples = (np.frombuffer(audio.data, "<i2") / 32768).astype(np.float32)
+        yield Speech(samples, PCM_RATE, speed)
 
 
 def _wav_speech(content: str | None) -> Iterator[Speech]:

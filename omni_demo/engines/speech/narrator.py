@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
+from dataclasses import replace
 
 from omni_demo.conversation import Event, Notice, Speech, Text
 from omni_demo.engines.relay import Emit
@@ -30,11 +31,14 @@ class Narrator:
         self._stopwatch = stopwatch
         self._clauses = Clauses()
         self._runs_dry_at: float | None = None
+        self._first_text_at: float | None = None
+        self._spoken_s = 0.0
         self._foreign = False
         self._starts_line = True
         self._told: set[str] = set()
 
     def add(self, text: str) -> Iterator[Speech | Notice]:
+        self._first_text_at = self._first_text_at or time.perf_counter()
         self._clauses.add(text)
         while clause := self._clauses.take(self._patience()):
             yield from self._say(clause)
@@ -68,8 +72,11 @@ class Narrator:
             return
         with self._stopwatch.stage("speak"):
             speech = self._voice.say(legible)
-        self._runs_dry_at = max(self._runs_dry_at or 0, time.perf_counter()) + speech.seconds
-        yield speech
+        now = time.perf_counter()
+        self._runs_dry_at = max(self._runs_dry_at or 0, now) + speech.seconds
+        self._spoken_s += speech.seconds
+        assert self._first_text_at
+        yield replace(speech, speed=self._spoken_s / (now - self._first_text_at))
 
     def _once(self, text: str) -> Iterator[Notice]:
         if text not in self._told:

@@ -19,7 +19,7 @@ from omni_demo.media import SAMPLE_RATE, Samples, Sound
 from omni_demo.profiles import OmniProfile, Profile
 from omni_demo.profiles.schema import Voices
 
-ROUND_TRIP, FIRST_SOUND, REAL_TIME = "round trip", "first sound", "real-time factor"
+ROUND_TRIP, FIRST_SOUND, REAL_TIME, GAPS = "round trip", "first sound", "real-time factor", "gaps"
 MOST_WORD_ERRORS = 0.2
 WHISPER = "openai/whisper-base"  # one judge for every profile, so that their figures compare
 
@@ -77,6 +77,13 @@ def speed(replies: Sequence[Answer]) -> Iterator[Finding]:
     speech_s = sum(reply.speech_seconds for reply in replies)
     detail = f"{work_s / speech_s:.2f}: {work_s:.1f} s of work for {speech_s:.1f} s of speech."
     yield Finding(REAL_TIME, "info", detail, work_s / speech_s)
+
+    count = sum(timing.gaps.count for timing in timings)
+    gaps_s = sum(timing.gaps.seconds for timing in timings)
+    detail = f"{count} in playback, of {gaps_s:.1f} s in all."
+    if held_s := max(timing.playback_wait_s for timing in timings):
+        detail += f" The page would wait up to {held_s:.2f} s before it starts to play."
+    yield Finding(GAPS, "info", detail, count)
 
 
 def _speaks_english(profile: Profile, progress: Progress) -> bool:

@@ -75,9 +75,9 @@ class Completion:
             if text := self._add(event):
                 yield self._chunk({"audio": {"transcript": text}} if speaks else {"content": text})
             match event:
-                case Speech():
+                case Speech(speed=speed):
                     data = self._encoded([self._resampler.add(event)])
-                    yield self._chunk({"audio": {"data": data}})
+                    yield self._chunk({"audio": {"data": data}}) | {"speech_speed": speed}
                 case Working(step, share):
                     yield self._chunk({}) | {"progress": {"step": step, "share": share}}
                 case Notice(text):
