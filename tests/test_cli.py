@@ -83,12 +83,14 @@ def test_models_lists_what_fits_and_which_is_picked(capsys, tmp_path, monkeypatc
     status, out, _ = run(capsys, "models", "--json")
     rows = {row["name"]: row for row in json.loads(out)}
     assert (status, rows.keys()) == (0, BUILT_IN.keys())
-    assert [name for name, row in rows.items() if row["default"]] == ["qwen2.5-omni-7b-fp8"]
+    assert [name for name, row in rows.items() if row["default"]] == ["qwen2.5-omni-7b-awq"]
+    assert rows["qwen2.5-omni-7b-awq"]["code_ms"] < rows["qwen2.5-omni-7b-fp8"]["code_ms"]
     assert [rows[name]["fits"] for name in ("cpu", "qwen2.5-omni-7b")] == [True, False]
 
     table = run(capsys, "models")[1]
     assert "no: it needs 29.5 GB, and the NVIDIA L4 has 23.5 GB free" in table
     assert "non-commercial" in table
+    assert "fits; speech may pause (an estimated 41 ms a code)" in table
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import json
 from dataclasses import asdict
 
 from omni_demo.cli.options import HostEngine, Json, TextOnly
-from omni_demo.engines.choosing import Offer, offers, pick
+from omni_demo.engines.choosing import AT_ONCE_MS, PLAYBACK_MS, Offer, offers, pick
 from omni_demo.hosts.gpu import find_gpu
 from omni_demo.terminal import show_table
 
@@ -12,7 +12,7 @@ from omni_demo.terminal import show_table
 def models(
     text_only: TextOnly = False, host_engine: HostEngine = None, as_json: Json = False
 ) -> None:
-    """List the built-in profiles, what they need, and which fit this machine."""
+    """List the built-in profiles, what they need, and how they would do on this machine."""
     gpu = find_gpu()
     listed = offers(gpu, text_only, host_engine)
     default, why = pick(listed, gpu)
@@ -39,4 +39,11 @@ def models(
 
 
 def _fits(offer: Offer) -> str:
-    return "fits, on the torch host" if offer.host == "torch" else "fits"
+    fits = "fits, on the torch host" if offer.host == "torch" else "fits"
+    if offer.code_ms is None:
+        return fits
+    if offer.code_ms <= AT_ONCE_MS:
+        speech = "plays at once"
+    else:
+        speech = "plays after a short wait" if offer.code_ms <= PLAYBACK_MS else "may pause"
+    return f"{fits}; speech {speech} (an estimated {offer.code_ms:.0f} ms a code)"
