@@ -3,6 +3,7 @@
 import asyncio
 import json
 import struct
+from weakref import WeakSet
 
 from starlette.websockets import WebSocket
 
@@ -13,12 +14,17 @@ from omni_demo.web.pcm import pcm16
 from omni_demo.web.pulse import Pulse
 
 REDRAW_SECONDS = 0.05
+# Rendering Markdown holds the interpreter lock, which an engine needs for each of its steps.
+# So all pages together render no more than this.
+REDRAW_CHARACTERS_PER_SECOND = 40_000
 MAX_UNSENT_BYTES = 64_000_000
 PIECE_SAMPLES = 2400  # small, so that receipts come often even over a slow link
 
 
 class Screen:
     """Nothing here waits for the page, so a slow reader never holds the engine up."""
+
+    _awaiting_redraw: "WeakSet[Screen]" = WeakSet()
 
     def __init__(self, chat: Chat) -> None:
         self.pulse = Pulse()
@@ -72,13 +78,16 @@ class Screen:
         if self._redraw:
             self._redraw.cancel()
             self._redraw = None
+            self._awaiting_redraw.discard(self)
         self.send("reply", number=exchange.number, html=render("reply", exchange=exchange))
 
     def reply_soon(self, exchange: Exchange) -> None:
-        """Many tokens share one redraw."""
+        """Many tokens share one redraw: the more, the longer the reply and the more pages wait."""
         if not self._redraw:
-            loop = asyncio.get_running_loop()
-            self._redraw = loop.call_later(REDRAW_SECONDS, self.reply, exchange)
+            self._awaiting_redraw.add(self)
+            characters = len(exchange.reply) * len(self._awaiting_redraw)
+            delay_s = max(REDRAW_SECONDS, characters / REDRAW_CHARACTERS_PER_SECOND)
+            self._redraw = asyncio.get_running_loop().call_later(delay_s, self.reply, exchange)
 
     def speech(self, exchange: Exchange, speech: Speech) -> None:
         """Each piece is the exchange's number, the sample rate, then 16-bit samples."""
