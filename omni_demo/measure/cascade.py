@@ -1,7 +1,6 @@
 """The CPU default's speed, beside plain transformers in the same run."""
 
 import asyncio
-import time
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
@@ -82,11 +81,9 @@ class _Bench:
     ) -> tuple[Pair, Pair, str]:
         """Seconds to the first sound, tokens a second, and our reply."""
         text, done = await self._ask(chat, Settings(max_tokens=reply_tokens))
-        started = time.perf_counter()
-        written = self._baseline.write(chat, done.reply_tokens, min_tokens=done.reply_tokens)
-        self._baseline.first_sound(written.text)
-        baseline_s = time.perf_counter() - started
+        baseline_s = self._baseline.first_sound_s(chat, done.reply_tokens)
 
+        written = self._baseline.write(chat, done.reply_tokens, min_tokens=done.reply_tokens)
         _, silent = await self._ask(chat, Settings(max_tokens=reply_tokens, speak=False))
         [writing] = [span for span in silent.timings.spans if span.stage == "write"]
         rate = (silent.reply_tokens - 1) / (writing.end_s - writing.start_s)

@@ -1,6 +1,9 @@
-"""The CPU default as a user would write it: plain transformers, one stage after the other."""
+"""The CPU default as a user would write it: plain transformers, with Piper beside it."""
 
+import re
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +13,7 @@ from piper import PiperVoice
 from transformers import (
     AutoModelForImageTextToText,
     AutoProcessor,
+    TextIteratorStreamer,
     WhisperForConditionalGeneration,
     WhisperProcessor,
 )
@@ -21,6 +25,8 @@ from omni_demo.engines.small_models.checkpoints import fetch_checkpoint
 from omni_demo.engines.speech.voices import fetch_voices
 from omni_demo.media import SAMPLE_RATE, Clip, Picture, Sound
 from omni_demo.profiles.schema import CascadeProfile
+
+SENTENCE_END = re.compile(r"[.!?]\s|\S\n")
 
 
 @dataclass(frozen=True)
@@ -71,7 +77,9 @@ class Baseline:
             }
         return self._processor(text=text, return_tensors="pt", **shown)
 
-    def write(self, conversation: Conversation, max_tokens: int, min_tokens: int = 0) -> Written:
+    def write(
+        self, conversation: Conversation, max_tokens: int, min_tokens: int = 0, **options: Any
+    ) -> Written:
         inputs = self.inputs(conversation)
         times = []
 
@@ -86,13 +94,30 @@ class Baseline:
             max_new_tokens=max_tokens,
             min_new_tokens=min_tokens,
             logits_processor=[clock],
+            **options,
         )[0, inputs["input_ids"].shape[1] :]
         text = self._processor.decode(tokens, skip_special_tokens=True).strip()
         return Written(text, (len(times) - 1) / max(times[-1] - times[0], 1e-9))
 
-    def first_sound(self, text: str) -> np.ndarray:
-        """Piper speaks a sentence at a time, and the first can be played at once."""
-        return next(iter(self._voice.synthesize(text))).audio_float_array
+    def first_sound_s(self, conversation: Conversation, reply_tokens: int) -> float:
+        """Piper speaks the first sentence while the model writes on. Then the writing is ended."""
+        started, spoken = time.perf_counter(), threading.Event()
+        streamer = TextIteratorStreamer(
+            self._processor.tokenizer, skip_prompt=True, skip_special_tokens=True
+        )
+        options = {"streamer": streamer, "stopping_criteria": [lambda *_, **__: spoken.is_set()]}
+        with ThreadPoolExecutor(1) as thread:
+            writing = thread.submit(self.write, conversation, reply_tokens, reply_tokens, **options)
+            writing.add_done_callback(lambda _: streamer.end())  # also if it fails
+            text = ""
+            for piece in streamer:
+                if SENTENCE_END.search(text := text + piece):
+                    break
+            next(iter(self._voice.synthesize(text)), None)  # it yields a sentence at a time
+            seconds = time.perf_counter() - started
+            spoken.set()
+        writing.result()
+        return seconds
 
     def _content(self, turn: Turn) -> list[dict[str, str]]:
         content, words = [], turn.text

@@ -1,5 +1,7 @@
 """The converted SmolVLM against transformers, on the real weights."""
 
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 import torch
@@ -35,6 +37,13 @@ def test_the_prompt_is_the_processors_token_for_token(pipeline, baseline, photo)
         ours = pipeline.writer.layout.positions(conversation, WORDING)
         ids = [p if isinstance(p, int) else baseline.model.config.image_token_id for p in ours]
         assert ids == baseline.inputs(conversation)["input_ids"][0].tolist()
+
+
+@pytest.mark.slow
+def test_the_baseline_speaks_its_first_sentence_before_it_has_written_the_rest(baseline):
+    with patch.object(baseline._voice, "synthesize", wraps=baseline._voice.synthesize) as say:
+        assert baseline.first_sound_s(chat("What is the capital of France?"), 500) > 0
+    assert say.call_args.args[0].strip().endswith("Paris.")
 
 
 @pytest.fixture(scope="module")
