@@ -3,6 +3,7 @@
 import asyncio
 import json
 import struct
+from typing import ClassVar
 from weakref import WeakSet
 
 from starlette.websockets import WebSocket
@@ -24,7 +25,7 @@ PIECE_SAMPLES = 2400  # small, so that receipts come often even over a slow link
 class Screen:
     """Nothing here waits for the page, so a slow reader never holds the engine up."""
 
-    _awaiting_redraw: "WeakSet[Screen]" = WeakSet()
+    _awaiting_redraw: ClassVar[WeakSet["Screen"]] = WeakSet()
 
     def __init__(self, chat: Chat) -> None:
         self.pulse = Pulse()

@@ -22,9 +22,9 @@ PROFILE = load_profile("cpu").model_copy(update={"title": "A scripted engine, fo
 SPEECH_RATE = 24_000
 
 
-def tone(seconds):
+def tone(seconds, speed=None):
     times = np.arange(round(seconds * SPEECH_RATE), dtype=np.float32) / SPEECH_RATE
-    return Speech(0.3 * np.sin(2 * np.pi * 220 * times), SPEECH_RATE)
+    return Speech(0.3 * np.sin(2 * np.pi * 220 * times), SPEECH_RATE, speed)
 
 
 def brief():

@@ -32,6 +32,22 @@ def test_speech_plays_without_gaps_while_the_answer_is_still_written(visitor, en
         assert following["when"] == pytest.approx(sound["when"] + sound["seconds"])
 
 
+def test_slow_speech_waits_at_the_start_and_its_gaps_are_shown(visitor, engine):
+    engine.script = lambda: [
+        Text("Slow."),
+        tone(0.1, speed=0.5),
+        0.8,
+        tone(0.1, 0.5),
+        1.7,
+        tone(0.1),
+    ]
+    visitor.ask("Go on")
+    first, second, _ = visitor.sounds()
+    assert second["when"] == pytest.approx(first["when"] + first["seconds"], abs=0.4)
+    expect(visitor.page.locator(".milestones")).to_contain_text("Held before playing 2.0 s")
+    expect(visitor.page.locator(".milestones")).to_contain_text("Gaps 1,")
+
+
 def test_mixed_media_reach_the_engine_in_order_and_the_answer_can_be_replayed(visitor, engine):
     visitor.ask("What are these?", PHOTO, VIDEO, VOICE)
     assert [type(part) for part in last_turns(engine)[-1].parts] == [Picture, Clip, Sound, str]

@@ -58,7 +58,7 @@ class Reporter:
         self.running += 1
         try:
             yield Text(json.dumps(report))
-            yield Speech(SOUND, 24_000)
+            yield stopwatch.saw(Speech(SOUND, 24_000, speed=0.5))
             if order == "go on":
                 await asyncio.Event().wait()
         finally:

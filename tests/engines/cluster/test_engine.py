@@ -58,6 +58,7 @@ async def test_settings_go_in_and_events_come_out_unchanged(cluster):
     picture = photo(0)
     asked = Conversation((Turn.question("Hello", [picture]),))
     text, speech, done = [event async for event in cluster.answer(asked, Settings(voice="Bo"))]
+    assert speech.speed == 0.5 and done.timings.playback_wait_s > 0
     assert json.loads(text.text)["voice"] == "Bo"
     assert np.array_equal(speech.samples, reporter.SOUND)
     assert done.given.turns[0].media[0] is picture  # it did not travel back

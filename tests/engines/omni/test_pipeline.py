@@ -36,6 +36,7 @@ async def test_sound_begins_while_the_thinker_still_writes(engine):
         speech = await first(events, Speech)
         assert await first(events, Text)
     assert (speech.sample_rate, speech.seconds) == (24_000, 0.24)
+    assert 0 < speech.speed < np.inf
 
 
 async def test_the_first_sound_needs_only_24_rows_and_codes(engine):

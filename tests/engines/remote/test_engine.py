@@ -60,6 +60,26 @@ async def test_the_server_speaks_in_its_own_voices(ours):
     )
 
 
+async def test_slow_speech_comes_with_its_speed_and_its_gaps_are_reported(ours):
+    """The last piece waits for the first to arrive, so nothing on the way can have held that."""
+    events = []
+
+    def script():
+        yield tone(0.1, speed=0.99)
+        while not only(Speech, events):
+            yield 0.01
+        yield from [0.5, tone(0.1)]
+
+    ours.engine.script = script
+    with front(ours.url) as engine:
+        async for event in engine.answer(HELLO, Settings()):
+            events.append(event)
+    assert [speech.speed for speech in only(Speech, events)] == [0.99, None]
+    timings = events[-1].timings
+    assert timings.playback_wait_s == pytest.approx(0.025, abs=0.001)
+    assert timings.gaps.count == 1 and timings.gaps.seconds > 0.3
+
+
 @pytest.mark.parametrize(("keys", "speak"), [({}, False), ({"text_only": True}, True)])
 async def test_speech_that_is_not_wanted_is_not_asked_for(ours, keys, speak):
     with front(ours.url, **keys) as engine:

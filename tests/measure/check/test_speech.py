@@ -4,7 +4,7 @@ from functools import cache
 
 import pytest
 
-from omni_demo.conversation import Answer, Conversation, Done, Timings
+from omni_demo.conversation import Answer, Conversation, Done, Gaps, Timings
 from omni_demo.engines.speech.voices import load_voices
 from omni_demo.measure.check import speech
 from omni_demo.measure.check.report import markdown
@@ -32,9 +32,14 @@ def said(text):
     return voice().say(text)
 
 
-def reply(text, *chunks, first_sound_s=1.0, total_s=2.0):
+def reply(text, *chunks, first_sound_s=1.0, total_s=2.0, **more):
     timings = Timings(
-        first_text_s=0, first_sound_s=first_sound_s, text_done_s=0, total_s=total_s, spans=()
+        first_text_s=0,
+        first_sound_s=first_sound_s,
+        text_done_s=0,
+        total_s=total_s,
+        spans=(),
+        **more,
     )
     done = Done(
         timings=timings, given=Conversation(), prompt_tokens=1, reply_tokens=1, finish="stop"
@@ -83,9 +88,12 @@ def test_a_voice_that_speaks_no_english_is_not_judged():
 
 
 def test_slow_speech_is_reported_and_does_not_fail():
-    replies = [reply("Hi", tone(2), first_sound_s=s, total_s=s + 1) for s in (10, 20, 87)]
-    rows = speech.speed([*replies, reply(FRENCH, first_sound_s=None)])
+    paused = {"gaps": Gaps(2, 1.5), "playback_wait_s": 2}
+    replies = [reply("Hi", tone(2), first_sound_s=s, total_s=s + 1, **paused) for s in (10, 20, 87)]
+    rows = list(speech.speed([*replies, reply(FRENCH, first_sound_s=None)]))
     assert [(row.name, row.status, row.value) for row in rows] == [
         ("first sound", "info", 20),
         ("real-time factor", "info", 20),
+        ("gaps", "info", 6),
     ]
+    assert "4.5 s in all" in rows[-1].detail and "up to 2.00 s" in rows[-1].detail

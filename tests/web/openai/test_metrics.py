@@ -32,6 +32,14 @@ def test_spoken_answers_are_timed_and_written_ones_are_not(counted, engine, clie
     assert seen["first_sound_seconds_sum"] + 0.29 <= seen["real_time_factor_sum"] * 100 < 50
 
 
+def test_gaps_are_counted(counted, engine, client):
+    engine.script = lambda: [Text("Hi."), tone(0.01), 0.3, tone(0.01)]
+    ask(client, **SPOKEN)
+    seen = counted()
+    assert seen["gaps_total"] == 1
+    assert seen["gap_seconds_total"] > 0.25
+
+
 def test_the_page_and_the_api_share_one_queue(counted, server, engine, client, monkeypatch):
     line = AdmissionQueue(running=1, waiting=2)
 
