@@ -8,6 +8,8 @@ ROOT_ON_DEBIAN := [ "$$(id -u)" = 0 ] && grep -qsx ID=debian /etc/os-release
 APT_INSTALL := apt-get update -qq && apt-get install -y -qq
 # Where Python may not write bytecode, each start would otherwise compile torch, vLLM and Ray anew.
 INSTALL := $(UV) pip install --compile-bytecode --python $(BIN)/python --editable
+WITHOUT_VLLM := echo "vLLM did not install, so the GPU will use the torch host." \
+	"To try vLLM again, remove .venv/run-installed." >&2
 
 # Where torch 2.13 has a wheel, which is where every other dependency has one too.
 define REFUSE_UNSUPPORTED
@@ -72,7 +74,7 @@ else
 endif
 
 .venv/run-installed: pyproject.toml | .venv/pyvenv.cfg
-	$(INSTALL) '.$(if $(GPU),[gpu])'
+	$(if $(GPU),$(INSTALL) '.[gpu]' || { $(WITHOUT_VLLM); $(INSTALL) .; },$(INSTALL) .)
 	@touch $@
 
 .venv/test-installed: pyproject.toml | .venv/pyvenv.cfg

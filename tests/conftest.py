@@ -5,13 +5,16 @@ from importlib.util import find_spec
 import pytest
 
 if not find_spec("vllm"):  # as on a Mac
-    collect_ignore_glob = ["engines/omni/test_*", "engines/granite/test_*", "hosts/test_*"]
+    ON_VLLM = ("loading", "memory", "pressure", "quantized", "vllm_*", "walkthrough")
+    collect_ignore_glob = [
+        "engines/granite/test_*",
+        *(f"*/omni/test_{name}.py" for name in ON_VLLM),
+    ]
 
 
 @pytest.fixture(scope="session")
 def tiny_folder(tmp_path_factory):
     """What `python -m tests.tiny DIR` writes."""
-    pytest.importorskip("vllm")
     from tests.tiny.omni import write_omni
 
     folder = tmp_path_factory.mktemp("tiny")

@@ -94,6 +94,32 @@ def test_make_refuses_an_unsupported_machine_before_it_installs(
     assert (refusal or "") in run.stderr
 
 
+@pytest.mark.parametrize(
+    ("gpu", "refused", "tried"),
+    [
+        ("GPU 0", "", [".[gpu]"]),
+        ("GPU 0", ".[gpu]", [".[gpu]", "."]),
+        ("", "", ["."]),
+    ],
+)
+def test_make_installs_vllm_for_a_gpu_and_goes_on_if_it_cannot(tmp_path, gpu, refused, tried):
+    (tmp_path / ".venv").mkdir()
+    (tmp_path / ".venv/pyvenv.cfg").touch()
+    (tmp_path / "pyproject.toml").touch()
+    (tmp_path / "install").write_text(f'echo "$1" >> tried; [ "$1" != "{refused}" ]')
+    command = (
+        "make",
+        "-f",
+        ROOT / "Makefile",
+        ".venv/run-installed",
+        f"GPU={gpu}",
+        "INSTALL=sh install",
+    )
+    run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert (tmp_path / "tried").read_text().split() == tried
+    assert ("torch host" in run.stderr) == bool(refused)
+
+
 @pytest.mark.parametrize("first", ["omni_demo", "huggingface_hub.constants"])
 def test_telemetry_is_off_whichever_is_imported_first(first):
     script = (

@@ -5,7 +5,6 @@ from torch import Tensor
 
 from omni_demo.hosts.protocol import Sampling
 
-GREEDY_BELOW = 1e-5
 LEAST_TEMPERATURE = 0.01
 
 
@@ -14,7 +13,7 @@ def sample(logits: Tensor, seen: Tensor, sampling: Sampling, generator: torch.Ge
     if (penalty := sampling.repetition_penalty) != 1:
         lowered = torch.where(logits > 0, logits / penalty, logits * penalty)
         logits = torch.where(seen, lowered, logits)
-    if sampling.temperature < GREEDY_BELOW:
+    if not sampling.temperature:
         return logits.argmax(0, keepdim=True)
     chances = probabilities(logits, sampling)
     # The first of many exponential clocks to ring is a draw by their rates.

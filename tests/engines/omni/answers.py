@@ -3,11 +3,13 @@
 import asyncio
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
+from unittest.mock import patch
 
 import numpy as np
 
 from omni_demo.conversation import Answer, Settings
 from omni_demo.engines.loading import load_engine
+from omni_demo.hosts.torch.host import TorchHost
 
 MAX_TOKENS = 8
 LOGPROB_BOUND = 1e-4
@@ -113,6 +115,20 @@ def scheduled(stage):
 
 
 @contextmanager
+def computed(stage):
+    """Collects how many positions either host computes in each step of a stage."""
+    step, counts = stage.host.step, []
+
+    def note(*arguments):
+        outputs = step(*arguments)
+        counts.extend(output.computed for output in outputs)
+        return outputs
+
+    with patch.object(stage.host, "step", note):
+        yield counts
+
+
+@contextmanager
 def starting_together(host, count):
     """Holds the host until so many requests wait, however unevenly they arrive."""
     scheduler = host.scheduler
@@ -131,7 +147,9 @@ def starting_together(host, count):
 
 
 def held_by(host):
-    """Requests, their input rows and KV blocks."""
+    """Requests, and on vLLM their input rows and KV blocks too."""
+    if isinstance(host, TorchHost):
+        return len(host.running)
     pool = host.scheduler.kv_cache_manager.block_pool
     blocks = pool.num_gpu_blocks - 1 - pool.get_num_free_blocks()
     return len(host.scheduler.requests) + len(host.running) + len(host._rows) + blocks

@@ -1,5 +1,7 @@
 """Fixtures import what they need themselves: code2wav's tests, below, run with torch alone."""
 
+from contextlib import closing
+
 import pytest
 
 
@@ -27,7 +29,17 @@ def load_shared():
 
 @pytest.fixture
 def engine(load_shared, profile):
+    pytest.importorskip("vllm")
     return load_shared(profile)
+
+
+@pytest.fixture(scope="module")
+def torch_engine(profile):
+    """It shares no state with vLLM, so both can be open."""
+    from omni_demo.engines.loading import load_engine
+
+    with closing(load_engine(profile.model_copy(update={"host": "torch"}))) as engine:
+        yield engine
 
 
 @pytest.fixture(scope="package", autouse=True)

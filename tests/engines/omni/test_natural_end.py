@@ -36,9 +36,10 @@ def folder(tmp_path_factory, reference):
     return folder
 
 
-@pytest.fixture
-def engine(load_shared, profile, folder):
-    return load_shared(changed(profile, model=str(folder / "omni")))
+@pytest.fixture(scope="module", params=["vllm", "torch"])
+def engine(load_shared, profile, folder, request):
+    pytest.importorskip(request.param)
+    return load_shared(changed(profile, model=str(folder / "omni"), host=request.param))
 
 
 async def test_text_and_speech_end_where_the_reference_does(engine, folder, profile):

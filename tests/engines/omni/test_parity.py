@@ -1,6 +1,8 @@
-"""Real vLLM against a plain loop over transformers' modules, on the tiny checkpoint."""
+"""Both hosts against a plain loop over transformers' modules, on the tiny checkpoint."""
 
 import asyncio
+import inspect
+import re
 from dataclasses import replace
 from itertools import permutations
 
@@ -8,12 +10,13 @@ import numpy as np
 import pytest
 
 from omni_demo.conversation import Turn
-from omni_demo.hosts.vllm.startup import BLOCK_TOKENS
+from omni_demo.measure import omni_inputs, omni_reference, omni_weights
 from tests.engines.omni.answers import (
     MAX_TOKENS,
     answer,
     assert_matches,
     assert_same_choices,
+    computed,
     scheduled,
     starting_together,
 )
@@ -32,6 +35,11 @@ CASES = {
 }
 
 
+@pytest.fixture(params=["vllm", pytest.param("torch", marks=pytest.mark.slow)])
+def hosted(request):
+    return request.getfixturevalue({"vllm": "engine", "torch": "torch_engine"}[request.param])
+
+
 QUICK_CASES = ("text", "picture", "sound+silent+sounding", "frames far apart", "one frame")
 
 
@@ -39,40 +47,67 @@ QUICK_CASES = ("text", "picture", "sound+silent+sounding", "frames far apart", "
     "case",
     [case if case in QUICK_CASES else pytest.param(case, marks=pytest.mark.slow) for case in CASES],
 )
-async def test_tokens_and_codes_equal_the_reference(engine, reference, case):
-    got = await answer(engine, CASES[case])
+async def test_tokens_and_codes_equal_the_reference(hosted, reference, case):
+    got = await answer(hosted, CASES[case])
     assert_matches(got, reference, CASES[case])
     assert len(got.trace("thinker").tokens) == MAX_TOKENS
     assert len(got.trace("talker").tokens) == 24 + 4 * MAX_TOKENS
 
 
-async def test_a_second_turn_matches_and_reads_only_what_is_new(engine, reference):
+async def test_the_torch_host_equals_the_reference_on_every_kind_of_media(torch_engine, reference):
+    question = asking(picture(), *KINDS.values())
+    assert_matches(await answer(torch_engine, question), reference, question)
+
+
+@pytest.mark.slow
+async def test_the_hosts_agree_on_a_real_video_with_sound(engine, torch_engine, profile):
+    from omni_demo.media import Reader
+    from omni_demo.presets import ASSETS
+
+    video = Reader(profile.media, profile.limits).read(ASSETS / "rocket.mp4")
+    assert video.soundtrack
+    on_vllm, on_torch = [await answer(one, asking(video), 16) for one in (engine, torch_engine)]
+    for stage in ("thinker", "talker"):
+        assert on_torch.trace(stage).tokens == on_vllm.trace(stage).tokens
+    np.testing.assert_allclose(on_torch.samples, on_vllm.samples, atol=1e-4)
+
+
+@pytest.mark.parametrize("module", [omni_reference, omni_inputs, omni_weights])
+def test_the_reference_imports_nothing_of_the_engine_or_its_hosts(module):
+    assert not re.findall(r"omni_demo\.(?:engines|hosts)", inspect.getsource(module))
+
+
+def reused(got, read, talked):
+    """How many positions the thinker and the talker took from their caches."""
+    prompt, codes = got.done.prompt_tokens, len(got.trace("talker").tokens)
+    return prompt + MAX_TOKENS - sum(read), prompt + 1 + codes - sum(talked)
+
+
+async def test_a_second_turn_matches_and_reads_only_what_is_new(hosted, reference):
     first = asking(clip(20, sound_seed=21), picture(22))
-    before = await answer(engine, first)
+    before = await answer(hosted, first)
     second = first.then(Turn.reply(before.text)).then(Turn.question("And this?", [sound(23)]))
-    with scheduled(engine.pipeline.thinker) as read, scheduled(engine.pipeline.talker) as talked:
-        got = await answer(engine, second, voice="Ethan")
+    with computed(hosted.pipeline.thinker) as read, computed(hosted.pipeline.talker) as talked:
+        got = await answer(hosted, second, voice="Ethan")
     assert_matches(got, reference, second, voice="Ethan")
-    for steps in (read, talked):
-        assert next(filter(None, steps))[0].start > before.done.prompt_tokens - 64
+    assert min(reused(got, read, talked)) > before.done.prompt_tokens - 64
 
 
-async def test_a_prepared_conversation_is_cached_in_both_stages(engine, reference):
+async def test_a_prepared_conversation_is_cached_in_both_stages(hosted, reference):
     video = clip(24, sound_seed=25)
-    await engine.prepare(asking(video, text=""))
-    with scheduled(engine.pipeline.thinker) as read, scheduled(engine.pipeline.talker) as talked:
-        got = await answer(engine, asking(video))
+    await hosted.prepare(asking(video, text=""))
+    with computed(hosted.pipeline.thinker) as read, computed(hosted.pipeline.talker) as talked:
+        got = await answer(hosted, asking(video))
     assert_matches(got, reference, asking(video))
-    for steps in (read, talked):
-        assert next(filter(None, steps))[0].start > got.done.prompt_tokens - 100
+    assert min(reused(got, read, talked)) > got.done.prompt_tokens - 100
 
 
-async def test_rows_come_whole_from_a_prefix_that_a_text_only_answer_cached(engine, reference):
+async def test_rows_come_whole_from_a_prefix_that_a_text_only_answer_cached(hosted, reference):
     question = asking(clip(26, sound_seed=27))
-    await answer(engine, question, speak=False)
-    with scheduled(engine.pipeline.thinker) as steps:
-        got = await answer(engine, question)
-    assert next(filter(None, steps))[0].start > 300
+    await answer(hosted, question, speak=False)
+    with computed(hosted.pipeline.thinker) as steps:
+        got = await answer(hosted, question)
+    assert got.done.prompt_tokens + MAX_TOKENS - sum(steps) > 300
     thought = reference.think(question, MAX_TOKENS)
     rows = got.trace("thinker").rows
     np.testing.assert_allclose(
@@ -82,17 +117,17 @@ async def test_rows_come_whole_from_a_prefix_that_a_text_only_answer_cached(engi
 
 
 @pytest.mark.parametrize("other", [clip(30, sound_seed=32), clip(30), clip(30, 9, sound_seed=31)])
-async def test_same_frames_with_other_sound_miss_the_cache(engine, reference, other):
-    first = await answer(engine, asking(clip(30, sound_seed=31)))
-    got = await answer(engine, asking(other))
+async def test_same_frames_with_other_sound_miss_the_cache(hosted, reference, other):
+    first = await answer(hosted, asking(clip(30, sound_seed=31)))
+    got = await answer(hosted, asking(other))
     assert_matches(got, reference, asking(other))
     assert got.trace("talker").tokens != first.trace("talker").tokens
 
 
-async def test_one_prompt_in_two_voices_matches_each(engine, reference):
+async def test_one_prompt_in_two_voices_matches_each(hosted, reference):
     codes = set()
-    for voice in engine.abilities.voices:
-        got = await answer(engine, CASES["picture"], voice=voice)
+    for voice in hosted.abilities.voices:
+        got = await answer(hosted, CASES["picture"], voice=voice)
         assert_matches(got, reference, CASES["picture"], voice=voice)
         codes.add(got.trace("talker").tokens)
     assert len(codes) == 2
@@ -101,6 +136,8 @@ async def test_one_prompt_in_two_voices_matches_each(engine, reference):
 @pytest.mark.parametrize("past_a_block", [-2, -1, 0])
 async def test_the_talkers_cache_ends_before_the_voice(engine, reference, past_a_block):
     """Wherever in a block the voice's row falls, the second voice does not get the first's."""
+    from omni_demo.hosts.vllm.startup import BLOCK_TOKENS
+
     short = (await answer(engine, asking(text="?"), 1, speak=False)).done.prompt_tokens
     question = asking(text="?" * (1 + (past_a_block - short) % BLOCK_TOKENS))
     await answer(engine, question)
@@ -124,18 +161,18 @@ async def test_four_at_once_are_batched_and_each_matches(engine, reference):
         assert_matches(got, reference, question, 16)
 
 
-async def test_the_persona_opens_the_first_user_turn(engine, reference):
-    got = await answer(engine, asking(text="Hello."), persona="Talk like a pirate.")
+async def test_the_persona_opens_the_first_user_turn(hosted, reference):
+    got = await answer(hosted, asking(text="Hello."), persona="Talk like a pirate.")
     assert_matches(got, reference, asking(text="Talk like a pirate.\n\nHello."))
 
 
-async def test_a_soundtrack_that_is_not_to_be_heard_is_left_out(engine, reference):
-    got = await answer(engine, asking(clip(4, sound_seed=5)), hear_videos=False)
+async def test_a_soundtrack_that_is_not_to_be_heard_is_left_out(hosted, reference):
+    got = await answer(hosted, asking(clip(4, sound_seed=5)), hear_videos=False)
     assert_matches(got, reference, asking(clip(4)))
 
 
-async def test_the_streamed_waveform_is_near_the_whole_utterance_solve(engine, reference):
-    got = await answer(engine, CASES["text"], 20)
+async def test_the_streamed_waveform_is_near_the_whole_utterance_solve(hosted, reference):
+    got = await answer(hosted, CASES["text"], 20)
     codes = list(got.trace("talker").tokens)
 
     def error(voice):
@@ -148,18 +185,16 @@ async def test_the_streamed_waveform_is_near_the_whole_utterance_solve(engine, r
 @pytest.mark.parametrize(
     "wrong", [asking(clip(4, sound_seed=6)), asking(clip(4, 4.6, 10, sound_seed=5))]
 )
-async def test_control_other_media_fails_the_thinker_parity(engine, reference, wrong):
-    got = await answer(engine, CASES["sounding"])
+async def test_control_other_media_fails_the_thinker_parity(hosted, reference, wrong):
+    got = await answer(hosted, CASES["sounding"])
     with pytest.raises(AssertionError):
         assert_same_choices(got.trace("thinker"), reference.think(wrong, MAX_TOKENS).reply)
 
 
-async def test_control_wrong_positions_fail_the_thinker_parity(engine, reference, monkeypatch):
-    from omni_demo.measure import omni_inputs
-
+async def test_control_wrong_positions_fail_the_thinker_parity(hosted, reference, monkeypatch):
     right = omni_inputs.positions
     monkeypatch.setattr(omni_inputs, "positions", lambda *given: right(*given)[[0, 2, 1]])
-    got = await answer(engine, CASES["sounding"])
+    got = await answer(hosted, CASES["sounding"])
     with pytest.raises(AssertionError):
         assert_same_choices(
             got.trace("thinker"), reference.think(CASES["sounding"], MAX_TOKENS).reply
@@ -167,8 +202,8 @@ async def test_control_wrong_positions_fail_the_thinker_parity(engine, reference
 
 
 @pytest.mark.parametrize("fault", ["positions off by one", "rows a step late", "other voice"])
-async def test_control_a_wrong_input_fails_the_talker_parity(engine, reference, fault):
-    got = await answer(engine, CASES["sounding"])
+async def test_control_a_wrong_input_fails_the_talker_parity(hosted, reference, fault):
+    got = await answer(hosted, CASES["sounding"])
     thought = reference.think(CASES["sounding"], MAX_TOKENS)
     if fault == "positions off by one":
         positions = thought.positions.clone()
