@@ -15,7 +15,7 @@ from statistics import median
 import numpy as np
 import psutil
 
-from omni_demo.conversation import Conversation, Settings, Speech, Turn
+from omni_demo.conversation import Conversation, Done, Settings, Turn
 from omni_demo.engines.admission import Request
 from omni_demo.engines.cascade.engine import CascadeEngine
 from omni_demo.engines.cascade.pipeline import Pipeline
@@ -52,16 +52,14 @@ async def holds(profile_name: str = "cpu") -> dict[str, object]:
 
 
 async def _play(engine: Engine, chat: Conversation, voice: str) -> tuple[float, int]:
-    """The seconds for which a player would have had nothing to play, and the most memory seen."""
-    runs_dry_at, gaps_s, resident_bytes = None, 0.0, 0
+    """The seconds of gaps in the answer's playback, and the most memory seen."""
+    gaps_s, resident_bytes = 0.0, 0
     process = psutil.Process()
     settings = Settings(voice=voice, persona="You tell stories.", max_tokens=STORY_TOKENS)
     async for event in engine.answer(chat, settings):
         resident_bytes = max(resident_bytes, process.memory_info().rss)
-        if isinstance(event, Speech):
-            now = time.perf_counter()
-            gaps_s += max(0, now - (runs_dry_at or now))
-            runs_dry_at = max(now, runs_dry_at or now) + event.seconds
+        if isinstance(event, Done):
+            gaps_s = event.timings.gaps.seconds
     return gaps_s, resident_bytes
 
 
