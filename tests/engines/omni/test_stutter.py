@@ -84,7 +84,9 @@ def listen(card, tokens):
 @pytest.mark.parametrize("tokens", REPLY_TOKENS)
 @pytest.mark.parametrize("code_ms", [8, 11, 12])
 def test_a_card_that_keeps_up_plays_at_once_and_never_pauses(code_ms, tokens):
-    assert listen(replace(H100, code_ms=code_ms), tokens) == (pytest.approx(0), [], Gaps())
+    for chunk_ms in (50, 130):  # in bfloat16, and in float32
+        card = replace(H100, code_ms=code_ms, chunk_ms=chunk_ms)
+        assert listen(card, tokens) == (pytest.approx(0), [], Gaps())
 
 
 @pytest.mark.parametrize("card", CARDS[:-1])
@@ -94,7 +96,7 @@ def test_a_reply_that_is_written_before_its_first_sound_plays_at_once(card):
 
 @pytest.mark.parametrize("code_ms", [12.5, 13, 14, 16, 18, 20])
 def test_a_short_wait_is_enough_where_only_the_opening_chunks_would_be_late(code_ms):
-    card = replace(SLOW_H100, code_ms=code_ms)
+    card = replace(H100, code_ms=code_ms, chunk_ms=130)
     for tokens in REPLY_TOKENS:
         wait_s, heard, _ = listen(card, tokens)
         assert heard == []

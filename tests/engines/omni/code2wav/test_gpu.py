@@ -42,7 +42,7 @@ def test_float32_graphs_give_the_sound_of_the_cpu(token2wav, code2wav):
 
 
 def test_bfloat16_graphs_stay_close_to_transformers(token2wav, on_gpu, speaker):
-    codes = some_codes(220)
+    codes = some_codes(244)
     assert (
         error(speak(on_gpu, codes), reference_waveform(token2wav, codes, **speaker, seed=0))
         < STREAMED

@@ -64,7 +64,7 @@ def test_replays_of_fixed_shapes_give_the_eager_sound(graphed, plain):
         assert error(replayed, eager) < EXACT
 
 
-@pytest.mark.parametrize("count", [60, 61, 83, 84, 131, 132, 133, 203, 204, 300])
+@pytest.mark.parametrize("count", [60, 61, 83, 84, 155, 156, 157, 227, 228, 324])
 def test_from_60_codes_up_the_vocoder_is_always_a_replay_too(graphed, plain, monkeypatch, count):
     monkeypatch.setattr(graphed._vocode, "_function", None)
     assert error(speak(graphed, some_codes(count)), speak(plain, some_codes(count))) < EXACT

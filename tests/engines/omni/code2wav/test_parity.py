@@ -25,7 +25,7 @@ from tests.engines.omni.code2wav.speech import (
     speak,
 )
 
-CODES = some_codes(220)  # enough for every size of chunk, and a last one that is part padding
+CODES = some_codes(244)  # enough for every size of chunk, and a last one that is part padding
 REAL_VOCODER_LAYOUT = {"upsample_initial_channel": 64}
 
 

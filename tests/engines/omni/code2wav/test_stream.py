@@ -41,7 +41,7 @@ def test_no_codes_make_no_sound(quick, stream):
     assert quick.step([]) == []
 
 
-@pytest.mark.parametrize("count", [1, 23, 24, 25, 36, 59, 60, 61, 131, 132, 203, 204, 205, 400])
+@pytest.mark.parametrize("count", [1, 23, 24, 25, 36, 59, 60, 61, 155, 156, 227, 228, 229, 400])
 def test_each_code_makes_480_samples_however_the_codes_arrive(quick, stream, count):
     codes, chunks = some_codes(count), []
     for code in codes:
@@ -75,12 +75,12 @@ def test_sharing_a_batch_does_not_change_the_sound(quick):
 def test_streams_at_different_points_of_their_speech_share_a_step(quick):
     codes = some_codes(500)
     ahead, behind, new = (opened(quick, codes) for _ in range(3))
-    for stream in [ahead] * 8 + [behind] * 6:
+    for stream in [ahead] * 9 + [behind] * 7:
         quick.step([stream])
     late, nothing, early = quick.step([ahead, new, behind])
     whole = speak(quick, codes).view(-1, SAMPLES_PER_CODE)
-    assert error(early, whole[108:180].flatten()) < EXACT
-    assert error(late, whole[252:324].flatten()) < EXACT
+    assert error(early, whole[132:204].flatten()) < EXACT
+    assert error(late, whole[276:348].flatten()) < EXACT
     assert len(nothing) == 0
 
 

@@ -11,7 +11,7 @@ from omni_demo.engines.omni.qwen2_5.code2wav.units import BLOCK_CODES, BLOCK_FRA
 
 # Blocks that each chunk settles; the last figure repeats. Small chunks come soon and large ones
 # are cheap. The plan is fixed, since cutting elsewhere would change the sound a little.
-CHUNK_BLOCKS = (1, 1, 2, 2, 2, 2, 6)
+CHUNK_BLOCKS = (1, 1, 2, 2, 2, 2, 2, 6)
 CODE_DEADLINE_S = 0.012  # while the chunks grow, they need a code this often to come in time
 VOCODER_CONTEXT_FRAMES = 24  # on each side of the frames whose samples are kept
 
