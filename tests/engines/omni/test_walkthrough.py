@@ -15,7 +15,6 @@ from tests.engines.omni.answers import answer
 from tests.engines.omni.inputs import asking, clip
 from tests.engines.omni.published import PUBLISHED, real_size_config
 from tests.shared import needs_shared
-from tests.tiny.omni import HIDDEN
 
 ROOT = Path(__file__).parents[3]
 PAGE = (ROOT / "docs/walkthrough.md").read_text()
@@ -74,8 +73,12 @@ async def test_the_shapes_are_those_that_flow(engine, tiny_folder, video):
     config = Qwen2_5OmniConfig.from_dict(real_size_config("qwen2.5-omni-7b"))
     assert f"own width of {config.talker_config.hidden_size}" in PAGE
 
+    tiny_width = (
+        Qwen2_5OmniConfig.from_pretrained(tiny_folder / "omni").get_text_config().hidden_size
+    )
+
     def widened(shape):
-        assert shape[1] == HIDDEN
+        assert shape[1] == tiny_width
         return shape[0], config.get_text_config().hidden_size
 
     before_the_stages = {
@@ -92,7 +95,9 @@ async def test_the_shapes_are_those_that_flow(engine, tiny_folder, video):
         "step_rows": widened(taken.call_args.args[1].shape),
         "rows": widened(got.trace("thinker").rows.shape),
         "talker_tokens": added.call_args.args[0].prompt.tokens.shape,
-        "talker_inputs": widened((sum(len(one.args[1]) for one in supplied.mock_calls), HIDDEN)),
+        "talker_inputs": widened(
+            (sum(len(one.args[1]) for one in supplied.mock_calls), tiny_width)
+        ),
         "codes": (len(handed.call_args_list[0].args[1]),),
         "first_mel": vocoded.call_args_list[0].args[0].shape,
         "first_sound": got.speech[0].samples.shape,
