@@ -59,8 +59,7 @@ class TorchHost:
         self.running: dict[str, _Running] = {}
         self._context_tokens, self._step_tokens = context_tokens, step_tokens
         self._cached: list[int] = []  # the fingerprints of what the cache starts with
-        self._generator = torch.Generator(self.device)
-        self._generator.seed()  # or every fork of one process would draw alike
+        self._generator = _seeded(self.device)
         if self.device.type == "cuda":
             set_up_cuda(model.dtype)
             with side_stream(torch.cuda.Stream(self.device)):
@@ -183,3 +182,10 @@ class TorchHost:
             finish = "stop" if token in request.sampling.stop_tokens else "length"
             self.abort(request.id)
         return token, None if logprob is None else float(logprob.cpu()), finish
+
+
+def _seeded(device: torch.device) -> torch.Generator:
+    """With torch's default generator, every fork of one process would draw alike."""
+    generator = torch.Generator(device)
+    generator.seed()
+    return generator

@@ -81,4 +81,6 @@ def load_all(
     placed = {name: weight.to(device, dtype) for name, weight in weights.items()}
     placed = {name: placed[source] for name, source in tied.items()} | placed
     model.requires_grad_(False).eval().load_state_dict(placed, assign=True)
-    model.to(device)  # the buffers, which stay in float32
+    for name, buffer in list(model.named_buffers()):  # they stay in float32
+        owner, _, own_name = name.rpartition(".")
+        setattr(model.get_submodule(owner), own_name, buffer.to(device))

@@ -14,7 +14,7 @@ from omni_demo.engines.omni.qwen2_5.layout import MERGE
 from omni_demo.hosts.memory import GB, VALUE_BYTES, Parts, kv_bytes_per_token
 from omni_demo.profiles.schema import OmniProfile
 
-STAGE_GRAPH_BYTES = GB // 4  # one vLLM engine's
+STAGE_GRAPH_BYTES = GB // 4  # one host's
 CODE2WAV_GRAPH_BYTES = GB // 25  # one solve, of some ten thousand kernels
 LIVE_VOCODER_TENSORS = 16  # counting twice those that an activation upsamples
 EVALUATIONS_PER_STEP = {"euler": 1, "midpoint": 2, "rk4": 4}
@@ -37,15 +37,18 @@ def omni_parts(config: Qwen2_5OmniConfig, profile: OmniProfile) -> Parts:
             return thinking | {"CUDA graphs": STAGE_GRAPH_BYTES}
         batch = profile.code2wav.batch(answers)
         graphs = len(SHAPES) * (1 + (batch - 1).bit_length())
+        # vLLM keeps hidden states and input rows by slot. The torch host keeps the first alone,
+        # and hands them on without a copy.
+        copies = 1 if profile.host == "torch" else 2
         # After a prefix-cache hit, up to a context of hidden states and of rows are made at once.
-        gathered = 2 * (profile.context_tokens + profile.thinker.step_tokens) * row_bytes
+        gathered = copies * (profile.context_tokens + profile.thinker.step_tokens) * row_bytes
         return thinking | {
             "thinker activations": max(thinking["thinker activations"], gathered),
             "talker weights": weights["talker"],
             "talker KV cache": cache_tokens * kv_bytes_per_token(talker, profile.dtype),
             "talker activations": _step_bytes(talker, profile, "talker", answers),
-            # A row beside each slot of both caches, and up to a context of them for each answer.
-            "hidden states": (2 * cache_tokens + answers * profile.context_tokens) * row_bytes,
+            # Each answer also has up to a context of the talker's input rows.
+            "hidden states": (copies * cache_tokens + answers * profile.context_tokens) * row_bytes,
             "code2wav": weights["token2wav"] + _code2wav_bytes(config, profile, answers, batch),
             "CUDA graphs": 2 * STAGE_GRAPH_BYTES + graphs * CODE2WAV_GRAPH_BYTES,
         }
@@ -89,6 +92,7 @@ def _encoder_bytes(config: Qwen2_5OmniConfig, profile: OmniProfile) -> int:
 def _step_bytes(decoder: Qwen2_5OmniConfig, profile: OmniProfile, stage: str, answers: int) -> int:
     """One layer of a full prefill step, and the sampler's copies of the logits."""
     layer = 8 * decoder.hidden_size + 3 * decoder.intermediate_size
+    layer += getattr(decoder, "embedding_size", 0)  # the talker's inputs are wider than it is
     logits = 8 * answers * decoder.vocab_size * VALUE_BYTES["float32"]
     return getattr(profile, stage).step_tokens * layer * VALUE_BYTES[profile.dtype] + logits
 

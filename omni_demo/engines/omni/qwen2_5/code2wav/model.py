@@ -1,8 +1,8 @@
 """Codes to mel to samples, one chunk at a time, for several conversations at once."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -20,7 +20,7 @@ from omni_demo.engines.omni.qwen2_5.code2wav.units import (
 )
 from omni_demo.engines.omni.qwen2_5.code2wav.vocoder import Vocoder
 from omni_demo.engines.omni.qwen2_5.code2wav.weights import Weights
-from omni_demo.hosts.graphs import Graphed
+from omni_demo.hosts.graphs import Graphed, side_stream
 
 KEPT_MEL_FRAMES = max(shape.vocoder_frames for shape in SHAPES)
 CROSSFADE_SAMPLES = SAMPLES_PER_FRAME
@@ -53,7 +53,7 @@ class Code2Wav:
         self._max_batch = max_batch
         self._device = device = torch.device(device)
         self._cuda_stream = torch.cuda.Stream(device, PRIORITY) if device.type == "cuda" else None
-        with self._on_own_stream():
+        with side_stream(self._cuda_stream):
             tensors = Weights(weights, device)
             self._dit = DiT(
                 config["dit_config"], tensors, "code2wav_dit_model", Solver(solver, steps), dtype
@@ -81,7 +81,7 @@ class Code2Wav:
                 f"A voice needs a cond of shape (1, {self._cond_size}) and a ref_mel of shape "
                 f"(1, frames, {MELS}), not {tuple(cond.shape)} and {tuple(ref_mel.shape)}."
             )
-        with self._on_own_stream():
+        with side_stream(self._cuda_stream):
             cond, ref_mel = (x.to(self._device, torch.float32) for x in (cond, ref_mel))
             return Voice(self._dit.embed_voice(cond, ref_mel))
 
@@ -166,7 +166,7 @@ class Code2Wav:
     @torch.inference_mode()
     def _capture_graphs(self, voice: Voice) -> None:
         powers_of_two = [2**power for power in range((self._max_batch - 1).bit_length())]
-        with self._on_own_stream():
+        with side_stream(self._cuda_stream):
             # Largest first, so that the smaller graphs fit in memory that is already there.
             for rows in reversed([*powers_of_two, self._max_batch]):
                 for shape in reversed(SHAPES):
@@ -176,17 +176,6 @@ class Code2Wav:
                     self._solve.capture(*self._solver_inputs(batch))
                     mel = torch.zeros(rows, shape.vocoder_frames, MELS, device=self._device)
                     self._vocode.capture(mel)
-
-    @contextmanager
-    def _on_own_stream(self) -> Iterator[None]:
-        """For set-up, whose inputs the caller's CUDA stream may still be writing, or free after."""
-        if self._cuda_stream is None:
-            yield
-            return
-        self._cuda_stream.wait_stream(torch.cuda.current_stream(self._device))
-        with torch.cuda.stream(self._cuda_stream):
-            yield
-        self._cuda_stream.synchronize()
 
 
 def _cut(wave: Tensor, chunk: Chunk, before: Progress) -> tuple[Tensor, Tensor]:
