@@ -8,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from omni_demo.media import SAMPLE_RATE, Media, Samples, write_wav
+from omni_demo.media import SAMPLE_RATE, Media, Samples
 
 Part = str | Media
 
@@ -196,5 +196,7 @@ class Answer:
         return sum(piece.seconds for piece in self.speech)
 
     def save_speech(self, path: Path) -> None:
+        from omni_demo.media import write_wav  # an engine needs no library of sound files
+
         sample_rate = self.speech[0].sample_rate if self.speech else SAMPLE_RATE
         write_wav(path, [piece.samples for piece in self.speech], sample_rate)

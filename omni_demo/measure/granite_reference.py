@@ -22,8 +22,7 @@ from omni_demo.engines.granite.wording import (
     translating,
 )
 from omni_demo.engines.protocol import no_progress
-from omni_demo.engines.speech.hearing import sounds
-from omni_demo.engines.speech.transcriber import Transcript
+from omni_demo.engines.speech.hearing import Transcript, sounds
 from omni_demo.media import Samples, Sound
 from omni_demo.profiles.schema import GraniteProfile
 

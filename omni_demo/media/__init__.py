@@ -1,5 +1,8 @@
 """Any file becomes a Picture, a Sound or a Clip."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from omni_demo.media.forms import (
     SAMPLE_RATE,
     Clip,
@@ -11,8 +14,12 @@ from omni_demo.media.forms import (
     decoded_bytes,
 )
 from omni_demo.media.limits import Budget, Limits, SelectiveBudget
-from omni_demo.media.reader import FileError, Reader
-from omni_demo.media.sound import write_wav
+
+if TYPE_CHECKING:
+    from omni_demo.media.reader import FileError, Reader
+    from omni_demo.media.sound import write_wav
+
+_HOMES = {"FileError": "reader", "Reader": "reader", "write_wav": "sound"}
 
 __all__ = [
     "SAMPLE_RATE",
@@ -30,3 +37,10 @@ __all__ = [
     "decoded_bytes",
     "write_wav",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """On first use, so that an engine runs where the libraries that read files are missing."""
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -9,8 +9,7 @@ from functools import cached_property
 from omni_demo.conversation import Conversation, Event, Notice, Part, Turn, Working
 from omni_demo.engines.admission import Request
 from omni_demo.engines.protocol import no_progress
-from omni_demo.engines.speech.hearing import hear_turn, sounds
-from omni_demo.engines.speech.transcriber import WhisperTranscriber
+from omni_demo.engines.speech.hearing import Transcriber, hear_turn, sounds
 from omni_demo.engines.speech.vad import with_emptiness_told
 from omni_demo.media import Clip, Media
 
@@ -47,8 +46,10 @@ class TranscriptFallback:
         self._thread.shutdown(cancel_futures=True)
 
     @cached_property
-    def _transcriber(self) -> WhisperTranscriber:
-        return WhisperTranscriber(self._source, no_progress)  # few conversations need it
+    def _transcriber(self) -> Transcriber:
+        from omni_demo.engines.speech.transcriber import WhisperTranscriber  # few ever need it
+
+        return WhisperTranscriber(self._source, no_progress)
 
     async def _next(self, steps: Steps) -> Event | Turn | None:
         return await asyncio.wrap_future(self._thread.submit(next, steps))

@@ -1,16 +1,30 @@
 """Turn a conversation's recordings and soundtracks into text, and say what was heard."""
 
 from collections.abc import Callable, Generator, Iterator
+from dataclasses import dataclass
 from datetime import timedelta
 from typing import Protocol
 
 from omni_demo.conversation import Conversation, Event, Heard, Notice, Turn, Working
-from omni_demo.engines.speech.transcriber import Transcript
 from omni_demo.engines.speech.vad import WINDOW
 from omni_demo.errors import TooLongError
 from omni_demo.media import Clip, Media, Sound
 
 NOTHING_ASKED = "I could not hear any words. Please try again, or type your question."
+
+
+@dataclass(frozen=True)
+class Transcript:
+    text: str = ""  # empty where nobody speaks
+    languages: frozenset[str] = frozenset()
+    unclear: bool = False  # some sound was like a voice, but not all of it could be made out
+
+    def then(self, more: "Transcript") -> "Transcript":
+        return Transcript(
+            f"{self.text} {more.text}".strip(),
+            self.languages | more.languages,
+            self.unclear or more.unclear,
+        )
 
 
 class Transcriber(Protocol):

@@ -3,8 +3,7 @@
 import unicodedata
 from dataclasses import dataclass
 from functools import cache
-
-from py3langid.langid import MODEL_FILE, LanguageIdentifier
+from typing import Any
 
 # How many times likelier another language must be. Names and dishes look foreign in any
 # language, so a clause with few ordinary words needs far more.
@@ -14,7 +13,9 @@ FEW_WORDS = 2
 
 
 @cache
-def identifier() -> LanguageIdentifier:
+def identifier() -> Any:
+    from py3langid.langid import MODEL_FILE, LanguageIdentifier  # not every profile needs it
+
     return LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
 
 

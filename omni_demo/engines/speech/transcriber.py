@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import partial
 
 from cachetools import LRUCache
@@ -17,6 +16,7 @@ from omni_demo.engines.small_models.convert import load_converted
 from omni_demo.engines.small_models.devices import CPU, Device
 from omni_demo.engines.small_models.runtime import default_threads
 from omni_demo.engines.speech.beam_search import search
+from omni_demo.engines.speech.hearing import Transcript
 from omni_demo.engines.speech.vad import WINDOW, next_speech
 from omni_demo.engines.speech.whisper import Encoded, OnnxWhisper, Whisper
 from omni_demo.media import SAMPLE_RATE, Samples, Sound
@@ -34,20 +34,6 @@ REPEAT_TOKENS = 4  # after a loop, no run of this many may come twice
 MULTILINGUAL_VOCABULARY = 51_865
 CACHE_BYTES = 16_000_000
 ENTRY_BYTES = 500  # a cached passage, less its text
-
-
-@dataclass(frozen=True)
-class Transcript:
-    text: str = ""  # empty where nobody speaks
-    languages: frozenset[str] = frozenset()
-    unclear: bool = False  # some sound was like a voice, but not all of it could be made out
-
-    def then(self, more: "Transcript") -> "Transcript":
-        return Transcript(
-            f"{self.text} {more.text}".strip(),
-            self.languages | more.languages,
-            self.unclear or more.unclear,
-        )
 
 
 class WhisperTranscriber:

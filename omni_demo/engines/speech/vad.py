@@ -4,7 +4,6 @@ import threading
 
 import numpy as np
 from cachetools import LRUCache, cached
-from faster_whisper.vad import VadOptions, get_speech_timestamps
 
 from omni_demo.conversation import Conversation, Notice, Part, Turn
 from omni_demo.media import SAMPLE_RATE, Samples, Sound
@@ -25,6 +24,8 @@ WORDLESS = "(Nobody speaks in that recording.)"
 
 def next_speech(samples: Samples) -> tuple[Samples, int]:
     """The speech in the first window of `samples`, and the length to move on by."""
+    from faster_whisper.vad import VadOptions, get_speech_timestamps  # Omni seldom needs it
+
     window = samples[:WINDOW]
     window = window / max(float(np.abs(window).max()), 1 / MOST_GAIN)  # a murmur counts too
     spans = get_speech_timestamps(window, VadOptions(min_silence_duration_ms=PAUSE_MS))

@@ -13,7 +13,7 @@ import torch
 from omni_demo.conversation import Settings, Speech, Text, Turn
 from omni_demo.engines.admission import AdmissionQueue
 from omni_demo.engines.omni.transcript_fallback import TranscriptFallback
-from omni_demo.engines.speech.transcriber import Transcript
+from omni_demo.engines.speech.hearing import Transcript
 from omni_demo.errors import EngineError, InputError
 from omni_demo.media import Sound
 from tests.engines.omni.answers import (
