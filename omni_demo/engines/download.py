@@ -7,11 +7,13 @@ download runs in a process of its own, which removes them and leaves as soon as 
 import io
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
 import threading
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -32,6 +34,7 @@ if TYPE_CHECKING:  # the download's process has no use for the media libraries
     from omni_demo.engines.protocol import Progress
 
 SMALL_FILES_BYTES = 10_000_000
+MAKE_ROOM = "Free some space, or set HF_HOME to a folder on another disk, and start again."
 ADVICE_BY_STATUS = {
     402: "the hub asks for payment (402). Check the plan and billing of your account, or of the "
     "model's owner, or name a folder that holds the model.",
@@ -79,10 +82,24 @@ def _download(source: str, *patterns: str) -> None:
 
     signal.signal(signal.SIGTERM, _leave)
     threading.Thread(target=leave_with_parent, daemon=True).start()
+    download = partial(snapshot_download, source, allow_patterns=list(patterns), tqdm_class=_Bar)
     try:
-        _tell(folder=snapshot_download(source, allow_patterns=list(patterns), tqdm_class=_Bar))
+        _check_room(download(dry_run=True))
+        _tell(folder=download())
     except Exception as error:  # noqa: BLE001 (the client, its HTTP library and Xet share no base)
         _tell(failure=_advice(error))
+
+
+def _check_room(files: Any) -> None:
+    """Only what is not yet in the cache counts."""
+    cache = Path(constants.HF_HUB_CACHE).absolute()
+    needed = sum(file.file_size or 0 for file in files if file.will_download)
+    free = shutil.disk_usage(next(filter(Path.exists, [cache, *cache.parents]))).free
+    if needed > free:
+        raise EngineError(
+            f"it needs {tqdm.format_sizeof(needed, 'B')} more, and the disk that holds {cache} has "
+            f"{tqdm.format_sizeof(free, 'B')} free. {MAKE_ROOM}"
+        )
 
 
 def _leave(*_signal: object) -> None:
@@ -112,11 +129,10 @@ class _Bar(tqdm):
 
 
 def _advice(error: BaseException) -> str:
+    if isinstance(error, EngineError):
+        return str(error)
     if is_disk_full(error):
-        return (
-            f"the disk that holds {constants.HF_HUB_CACHE} is full. "
-            "Free some space, or set HF_HOME to a folder on another disk, and start again."
-        )
+        return f"the disk that holds {constants.HF_HUB_CACHE} is full. {MAKE_ROOM}"
     if isinstance(error, PermissionError):
         return f"{constants.HF_HUB_CACHE} is not writable. Set HF_HOME to a folder that is."
     if isinstance(error, HfHubHTTPError) and error.response.status_code in ADVICE_BY_STATUS:

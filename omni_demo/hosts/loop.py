@@ -16,7 +16,7 @@ from weakref import WeakSet
 
 import torch
 
-from omni_demo.errors import EngineError, log_without_words
+from omni_demo.errors import EngineError, OmniError, log_without_words
 
 logger = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ class StepLoop:
         load: Callable[[ExitStack], None] = lambda loaded: None,
         on_failure: Callable[[Exception], None] = lambda error: None,
     ) -> None:
-        """Returns once `load` has, or raises what it raised. It stacks up what to close at the end.
+        """Returns once `load` has, or raises if it failed. It stacks up what to close at the end.
 
         `step` says whether it found work. If not, the thread sleeps until the next order.
         """
@@ -87,7 +87,7 @@ class StepLoop:
                 load(so_far)
                 loaded = so_far.pop_all()
         except Exception as error:  # noqa: BLE001 (raised to the caller)
-            ready.set_exception(error)
+            ready.set_exception(error if isinstance(error, OmniError) else could_not_start(error))
             return
         ready.set_result(None)
         with loaded, torch.inference_mode():
@@ -111,6 +111,16 @@ class StepLoop:
         error = EngineError(f"The model has stopped{cause}, and must be started again.")
         error.__cause__ = self.failure
         return error
+
+
+def could_not_start(error: BaseException) -> EngineError:
+    """Logs all of a failure to load or warm up, since no user's words can be in it yet."""
+    logger.error("The model could not start.", exc_info=error)
+    explained = EngineError(
+        f"The model could not start ({type(error).__name__}). The log says why."
+    )
+    explained.__cause__ = error
+    return explained
 
 
 def _start_or_fail(start: Callable[[W], None], waiter: W) -> None:

@@ -1,16 +1,24 @@
 """Whether a profile can run on this machine, and on which host. All is known before a download."""
 
+import os
 import runpy
+import shutil
+import sys
+import sysconfig
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TypeVar
+
+import psutil
 
 from omni_demo.hosts.gpu import BF16_CAPABILITY, Gpu, find_gpu
 from omni_demo.hosts.memory import GB, cannot_run, too_small
 from omni_demo.profiles.schema import HostedProfile, HostName, OmniProfile
 
 LEAST_DRIVER = {12: 525, 13: 580}  # by the major version of CUDA that torch was built for
+LEAST_RAM_BYTES = 6 * GB  # an estimate, for CUDA's libraries and the weights on their way through
+MEMORY_LIMIT = Path("/sys/fs/cgroup/memory.max")  # a container sees all of its host's memory
 
 P = TypeVar("P", bound=HostedProfile)
 
@@ -41,6 +49,16 @@ def vllm_obstacle(profile: HostedProfile, gpu: Gpu | None) -> str | None:
         return "only the torch host takes a profile's `device`"
     if not find_spec("vllm"):
         return "vLLM (this package's `gpu` extra) is not installed"
+    return _triton_obstacle() if gpu and profile.least_gigabytes else None
+
+
+def _triton_obstacle() -> str | None:
+    """On a GPU, vLLM's Triton builds a Python module in C. These are the places where it looks."""
+    if not any(map(shutil.which, [os.environ["CC"]] if "CC" in os.environ else ["gcc", "clang"])):
+        return "vLLM needs a C compiler (install gcc, or point CC at one)"
+    if not (_python_headers() / "Python.h").is_file():
+        package = f"python3.{sys.version_info.minor}-dev"
+        return f"vLLM needs Python.h (install Python's headers: {package} on Debian or Ubuntu)"
     return None
 
 
@@ -61,11 +79,16 @@ def _gpu_obstacle(profile: HostedProfile, gpu: Gpu | None) -> str | None:
     if gpu.capability < BF16_CAPABILITY:
         return f"the {gpu.name} is too old for bf16"
     if not (cuda := _cuda_of_torch()):
-        return "this PyTorch was built without CUDA"
+        return "this PyTorch was built without CUDA (install the build from PyPI)"
     if gpu.driver < (driver := LEAST_DRIVER.get(cuda, 0)):
-        return f"the NVIDIA driver is {gpu.driver}, and PyTorch needs {driver} or later"
+        return f"the NVIDIA driver is {gpu.driver}, and PyTorch needs {driver} or later (update it)"
     if gpu.free_bytes < needed * GB:
         return too_small(gpu, needed)
+    if (ram := _free_ram_bytes()) < LEAST_RAM_BYTES:
+        return (
+            f"it needs {LEAST_RAM_BYTES / GB:.0f} GB of RAM, and {ram / GB:.1f} GB is free "
+            "(close other programs, or raise the container's limit)"
+        )
     return None
 
 
@@ -79,6 +102,17 @@ def _is_packed(model: str) -> bool:
     if config.is_file():
         return b'"quant_method"' in config.read_bytes()
     return any(method in model.lower() for method in ("-awq", "-gptq"))
+
+
+def _free_ram_bytes() -> int:
+    limit = MEMORY_LIMIT.read_text().strip() if MEMORY_LIMIT.is_file() else "max"
+    available = psutil.virtual_memory().available
+    return available if limit == "max" else min(available, int(limit))
+
+
+def _python_headers() -> Path:
+    scheme = sysconfig.get_default_scheme().replace("posix_local", "posix_prefix")  # Debian's
+    return Path(sysconfig.get_path("include", scheme))
 
 
 @cache

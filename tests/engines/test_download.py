@@ -30,6 +30,10 @@ class Hub(BaseHTTPRequestHandler):
         self.server.requests.append((self.command, self.path))
         self.server.agents.add(self.headers["User-Agent"])
         name = self.path.split("?")[0].rsplit("/", 1)[-1]
+
+        def size(path):
+            return self.server.claimed_sizes.get(path, len(FILES[path]))
+
         status, headers, body = 200, {"X-Repo-Commit": COMMIT}, b""
         if "our/model" not in self.path:
             status, headers = 404, {"X-Error-Code": "RepoNotFound"}
@@ -37,14 +41,15 @@ class Hub(BaseHTTPRequestHandler):
             status = self.server.refusals[name]
         elif "/tree/" in self.path:
             listing = [
-                {"type": "file", "path": path, "size": len(content), "oid": etag(path)}
-                for path, content in FILES.items()
+                {"type": "file", "path": path, "size": size(path), "oid": etag(path)}
+                for path in FILES
             ]
             body = json.dumps(listing).encode()
         elif "/api/" in self.path:
             body = json.dumps({"id": "our/model", "sha": COMMIT}).encode()
         else:
             body, headers["ETag"] = FILES[name], etag(name)
+            headers["X-Linked-Size"] = size(name)
         self.send_response(status)
         for key, value in {**headers, "Content-Length": len(body)}.items():
             self.send_header(key, value)
@@ -74,6 +79,7 @@ def quiet(step, share):
 def hub(monkeypatch, tmp_path):
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
         server.requests, server.agents, server.refusals = [], set(), {}
+        server.claimed_sizes = {}
         server.stalls, server.stalled = False, threading.Event()
         server.cache = tmp_path / "hf/hub"
         server.address = f"http://127.0.0.1:{server.server_port}"
@@ -136,6 +142,19 @@ def test_the_hubs_own_refusals_are_not_blamed_on_the_network(hub, status, advice
     with pytest.raises(EngineError, match=advice) as refusal:
         fetch("our/model", PATTERNS, quiet)
     assert "network" not in str(refusal.value)
+
+
+def test_a_model_too_large_for_the_disk_is_refused_before_any_file_is_fetched(hub):
+    hub.claimed_sizes[WEIGHTS] = 10**18
+    with pytest.raises(EngineError, match=r"^.*needs 1.00EB more, .* free\. .*set HF_HOME.*$"):
+        fetch("our/model", PATTERNS, quiet)
+    assert not any(verb == "GET" and "/resolve/" in path for verb, path in hub.requests)
+
+
+def test_files_that_are_already_cached_need_no_room(hub):
+    hf_hub_download("our/model", WEIGHTS, endpoint=hub.address, token=False)
+    hub.claimed_sizes[WEIGHTS] = 10**18
+    assert (fetch("our/model", PATTERNS, quiet) / "config.json").exists()
 
 
 def test_a_full_disk_says_how_to_use_another():

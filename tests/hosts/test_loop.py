@@ -40,16 +40,17 @@ def test_one_thread_loads_takes_orders_steps_while_there_is_work_and_closes():
     assert calls == [(name, "step") for name in ("load", "one", "two", "close")]
 
 
-def test_a_failed_load_closes_what_it_had_loaded():
+def test_a_failed_load_logs_its_cause_and_closes_what_it_had_loaded(caplog):
     closed = []
 
     def load(loaded):
         loaded.callback(closed.append, "thinker")
         refuse()
 
-    with pytest.raises(MemoryError):
+    with pytest.raises(EngineError, match=r"could not start \(MemoryError\)"):
         StepLoop("step", lambda: False, load)
     assert closed == ["thinker"]
+    assert "MemoryError: no room" in caplog.text
 
 
 def test_a_refused_start_fails_alone_and_a_failed_order_fails_everyone():

@@ -23,6 +23,7 @@ from omni_demo.engines.speech.language import identifier
 from omni_demo.engines.speech.narrator import narrated
 from omni_demo.engines.speech.voices import load_voices
 from omni_demo.errors import EngineError
+from omni_demo.hosts.loop import could_not_start
 from omni_demo.hosts.machine import check_machine
 from omni_demo.hosts.memory import fitted_plan
 from omni_demo.media import SAMPLE_RATE
@@ -67,6 +68,8 @@ class GraniteEngine:
                 )
         except BaseException:
             self.close()
+            if self.failure:
+                raise could_not_start(self.failure) from self.failure
             raise
 
     @property

@@ -23,7 +23,8 @@ from omni_demo.engines.omni.transcript_fallback import TranscriptFallback
 from omni_demo.engines.protocol import Abilities, Progress, no_progress
 from omni_demo.engines.relay import in_thread
 from omni_demo.engines.speech.language import Language
-from omni_demo.errors import EngineError
+from omni_demo.errors import EngineError, InputError
+from omni_demo.hosts.loop import could_not_start
 from omni_demo.hosts.machine import check_machine
 from omni_demo.hosts.memory import fitted_plan
 from omni_demo.hosts.torch.device import device_for
@@ -63,7 +64,9 @@ class OmniEngine:
         with ThreadPoolExecutor(1) as thread:  # the caller's thread may be running an event loop
             if error := thread.submit(asyncio.run, self._warm_up()).exception():
                 self.close()
-                raise error
+                if isinstance(error, InputError):  # the profile leaves no room for a question
+                    raise error
+                raise could_not_start(self.failure or error)
 
     @property
     def failure(self) -> BaseException | None:

@@ -13,7 +13,7 @@ from omni_demo.engines.granite import checkpoint
 from omni_demo.engines.granite.memory import granite_parts
 from omni_demo.engines.loading import load_engine
 from omni_demo.errors import EngineError
-from omni_demo.hosts import memory
+from omni_demo.hosts import machine
 from omni_demo.hosts.gpu import Gpu
 from omni_demo.hosts.memory import GB, fitted_plan, smallest_plan
 from omni_demo.media import Clip
@@ -95,7 +95,7 @@ def test_no_notice_speaks_of_frames_that_the_model_never_sees(size):
 
 
 def test_a_card_that_is_too_small_is_refused_before_any_download(monkeypatch):
-    monkeypatch.setattr(memory, "find_gpu", lambda: card(16))
+    monkeypatch.setattr(machine, "find_gpu", lambda: card(16))
     with pytest.raises(EngineError, match=r"it needs 22.1 GB, and the card has 16.3 GB free"):
         load_engine(load_profile("granite-speech-3.3-8b"))
 
