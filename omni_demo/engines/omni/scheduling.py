@@ -4,6 +4,7 @@ One thread steps the thinker and the talker in turn, since their hosts share pro
 A second runs code2wav. The aim of every choice here is that nobody's playback runs dry.
 """
 
+import math
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -107,5 +108,5 @@ def _short_of_lead(jobs: list[Job]) -> bool:
 
 
 def _runs_dry_at(job: Job) -> float:
-    """Someone who has heard nothing yet comes after those already left in silence."""
-    return (job.first_sound_at or time.monotonic()) + job.sound_seconds
+    """A first chunk goes before all others: it is the shortest, and each answer has only one."""
+    return job.first_sound_at + job.sound_seconds if job.first_sound_at else -math.inf

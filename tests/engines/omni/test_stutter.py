@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from omni_demo.engines.omni.qwen2_5.code2wav.units import (
     CODES_PER_SECOND,
     FRAMES_PER_CODE,
 )
+from omni_demo.engines.omni.scheduling import _runs_dry_at
 from omni_demo.playback import PLAYER_BUFFER_S, Playback
 
 REPLY_TOKENS = (10, 20, 30, 50, 100, 200, 500, 1000)
@@ -120,3 +122,11 @@ def test_control_the_players_own_buffer_stutters(card, fewest):
     heard = silences(arrivals(card, 1000))
     assert len(heard) >= fewest
     assert min(heard) < 0.5
+
+
+def test_a_first_chunk_goes_before_all_others_and_then_whoever_runs_dry_soonest():
+    long_dry, ahead, new = (
+        SimpleNamespace(first_sound_at=at, sound_seconds=seconds)
+        for at, seconds in [(1.0, 0.24), (1.0, 1e9), (None, 0.0)]
+    )
+    assert sorted([ahead, long_dry, new], key=_runs_dry_at) == [new, long_dry, ahead]
