@@ -83,7 +83,7 @@ class StepLoop:
     def _run(self, load: Callable[[ExitStack], None], ready: Future[None]) -> None:
         try:
             with ExitStack() as so_far:
-                so_far.callback(_give_memory_back)
+                so_far.callback(give_memory_back)
                 load(so_far)
                 loaded = so_far.pop_all()
         except Exception as error:  # noqa: BLE001 (raised to the caller)
@@ -130,6 +130,6 @@ def _start_or_fail(start: Callable[[W], None], waiter: W) -> None:
         waiter.fail(error)
 
 
-def _give_memory_back() -> None:
+def give_memory_back() -> None:
     gc.collect()
     torch.cuda.empty_cache()

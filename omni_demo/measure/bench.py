@@ -6,7 +6,7 @@ from omni_demo.measure.rows import Row
 from omni_demo.profiles import CascadeProfile, OmniProfile, Profile
 
 
-def rows(profile: Profile, progress: Progress) -> list[Row]:
+def rows(profile: Profile, progress: Progress, with_code2wav: bool = True) -> list[Row]:
     if isinstance(profile, CascadeProfile):
         from omni_demo.measure import cascade
 
@@ -20,5 +20,8 @@ def rows(profile: Profile, progress: Progress) -> list[Row]:
     from omni_demo.measure import code2wav, omni
 
     measured = omni.rows(profile, progress)
+    if not with_code2wav:
+        return measured
     progress("Timing code2wav at real size, which takes minutes with no GPU", None)
-    return measured + code2wav.rows(profile.code2wav.solver, profile.code2wav.steps)
+    options = profile.code2wav
+    return measured + code2wav.rows(options.solver, options.steps, options.dtype)

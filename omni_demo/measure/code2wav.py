@@ -108,16 +108,13 @@ def reference_waveform(
     return token2wav.code2wav_bigvgan_model(mel.T[None])
 
 
-def rows(solver: SolverName = "rk4", steps: int = 9) -> list[Row]:
+def rows(solver: SolverName = "rk4", steps: int = 9, dtype: str = "float32") -> list[Row]:
     """Speed at real size, on a GPU if there is one, and flatness at a small size on the CPU."""
     flatness = Bench(SMALL_SIZE, "cpu", solver, steps).flatness()
     if torch.cuda.is_available():
-        bench = Bench(REAL_SIZE, "cuda", solver, steps)
-        baseline_seconds = bench.baseline_seconds(runs=5)
-        first_chunk = bench.first_chunk(baseline_seconds, runs=21)
-        return [first_chunk, *bench.streams(baseline_seconds), *flatness]
+        return [*Bench(REAL_SIZE, "cuda", solver, steps, dtype).speed(runs=5), *flatness]
     log.info("Timing code2wav at real size. With no GPU this takes minutes.")
-    bench = Bench(REAL_SIZE, "cpu", solver, steps)
+    bench = Bench(REAL_SIZE, "cpu", solver, steps, dtype)
     return [bench.first_chunk(bench.baseline_seconds(runs=1), runs=1), *flatness]
 
 
@@ -125,7 +122,12 @@ class Bench:
     """Ours and transformers' on the same random weights, voice, codes and solver."""
 
     def __init__(
-        self, size: Mapping[str, Any], device: str, solver: SolverName, steps: int
+        self,
+        size: Mapping[str, Any],
+        device: str,
+        solver: SolverName,
+        steps: int,
+        dtype: str = "float32",
     ) -> None:
         config = Qwen2_5OmniToken2WavConfig(**size)
         with torch.device(device):
@@ -134,7 +136,7 @@ class Bench:
             config.to_dict(),
             self._theirs.state_dict(),
             device=device,
-            dtype=torch.float32 if device == "cpu" else torch.bfloat16,
+            dtype=getattr(torch, dtype),
             solver=solver,
             steps=steps,
         )
@@ -142,6 +144,11 @@ class Bench:
         self._solver, self._steps = solver, steps
         self._speaker = torch.randn(1, 192), torch.randn(1, 400, 80)
         self._voice = self._ours.voice(*self._speaker)
+
+    def speed(self, runs: int, streams: int = STREAMS) -> list[Row]:
+        baseline_seconds = self.baseline_seconds(runs)
+        first_chunk = self.first_chunk(baseline_seconds, runs=4 * runs + 1)
+        return [first_chunk, *self.streams(baseline_seconds, streams)]
 
     def baseline_seconds(self, runs: int) -> float:
         """transformers gives its first sound when it has finished the whole utterance."""
@@ -232,11 +239,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description="Print code2wav's benchmark rows as JSON.")
     parser.add_argument("--solver", choices=get_args(SolverName), default="rk4")
     parser.add_argument("--steps", type=int, default=9)
+    parser.add_argument("--dtype", choices=["float32", "bfloat16"], default="float32")
     options = parser.parse_args()
     if options.steps < 1:
         parser.error("--steps must be at least 1")
     logging.basicConfig(level=logging.INFO, format="%(message)s")
-    print(json.dumps([asdict(row) for row in rows(options.solver, options.steps)], indent=2))
+    print(json.dumps([asdict(row) for row in rows(**vars(options))], indent=2))
 
 
 if __name__ == "__main__":

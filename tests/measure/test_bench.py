@@ -12,3 +12,18 @@ REMOTE = RemoteProfile.model_construct(engine="remote")
 def test_an_engine_with_no_benchmark_says_so(profile):
     with pytest.raises(InputError, match=f"no benchmark for the {profile.engine} engine"):
         rows(profile, print)
+
+
+@pytest.mark.slow
+def test_omni_has_a_row_for_each_host_and_one_without_code2wav(tiny_folder, monkeypatch):
+    from omni_demo.measure import omni
+    from tests.engines.omni.answers import changed
+
+    small = {"LONG_REPLY": 4, "SHORT_REPLY": 2, "CONVERSATIONS": 2, "RUNS": 1, "QUICK_RUNS": 1}
+    for name, value in (small | {"VIDEO_SECONDS": 4}).items():
+        monkeypatch.setattr(omni, name, value)
+    profile = load_profile(tiny_folder / "omni.yaml")
+    profile = changed(profile, host="torch", code2wav={"solver": "euler", "steps": 1})
+    measured = {row.name: row.ratio for row in rows(profile, print, with_code2wav=False)}
+    assert measured["omni-torch-first-sound"] > 0 < measured["omni-thinker-talker"]
+    assert not [name for name in measured if name.startswith("code2wav")]
