@@ -148,7 +148,7 @@ class Bench:
     def speed(self, runs: int, streams: int = STREAMS) -> list[Row]:
         baseline_seconds = self.baseline_seconds(runs)
         first_chunk = self.first_chunk(baseline_seconds, runs=4 * runs + 1)
-        return [first_chunk, *self.streams(baseline_seconds, streams)]
+        return [first_chunk, *self.streams(baseline_seconds, streams, min(runs, 3))]
 
     def baseline_seconds(self, runs: int) -> float:
         """transformers gives its first sound when it has finished the whole utterance."""
@@ -164,12 +164,12 @@ class Bench:
         seconds = _median_seconds(lambda: self._ours.step([self._open(SHORT_SECONDS)]), runs)
         return Row.cost("code2wav-first-chunk", "ms", 1000 * seconds, 1000 * baseline_seconds)
 
-    def streams(self, baseline_seconds: float, count: int = STREAMS) -> list[Row]:
+    def streams(self, baseline_seconds: float, count: int = STREAMS, runs: int = 3) -> list[Row]:
         """The baseline speaks one utterance after another."""
         baseline = baseline_seconds / SHORT_SECONDS
         alone, together = (
-            self._real_time_factor(SHORT_SECONDS),
-            self._real_time_factor(SHORT_SECONDS, count),
+            self._real_time_factor(SHORT_SECONDS, 1, runs),
+            self._real_time_factor(SHORT_SECONDS, count, runs),
         )
         return [
             Row.cost("code2wav-one-stream", "s per s of speech", alone, baseline),
@@ -186,8 +186,8 @@ class Bench:
             Row.cost("code2wav-flat-memory", "MB", *map(self._peak_megabytes, lengths)),
         ]
 
-    def _real_time_factor(self, seconds: int, count: int = 1) -> float:
-        return _median_seconds(lambda: self._speak(seconds, count), runs=3) / (seconds * count)
+    def _real_time_factor(self, seconds: int, count: int = 1, runs: int = 3) -> float:
+        return _median_seconds(lambda: self._speak(seconds, count), runs) / (seconds * count)
 
     def _peak_megabytes(self, seconds: int) -> float:
         with PeakMemory() as memory:
