@@ -98,3 +98,12 @@ def test_the_first_clause_is_short_and_later_ones_are_as_long_as_there_is_time_f
     assert quick[0] == slow[0] == "The picture shows a small cat"
     assert len(quick) == 2 < len(slow)
     assert " ".join(quick) == " ".join(slow) == text.strip()
+
+
+def test_speech_tells_how_fast_it_has_been_made_since_the_first_word(monkeypatch):
+    narrator = Narrator(Parrot(1e-6), Stopwatch())
+    monkeypatch.setattr("time.perf_counter", lambda: 100)
+    assert not list(narrator.add("Ye"))
+    monkeypatch.setattr("time.perf_counter", lambda: 108)
+    [speech] = [*narrator.add("s."), *narrator.finish()]
+    assert (speech.seconds, speech.speed) == (4, 0.5)
