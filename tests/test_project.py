@@ -1,6 +1,7 @@
 """The rules that hold the package together."""
 
 import ast
+import re
 import subprocess
 import sys
 import tomllib
@@ -43,7 +44,9 @@ def test_requirements_pin_every_dependency_of_the_gpu_set():
         ("media", ["conversation", "engines", "web", "measure", "cli"]),
         ("conversation.py", ["engines", "web", "measure", "cli"]),
         ("hosts", ["conversation", "media", "engines", "web", "measure", "cli"]),
-        ("engines", ["web", "measure", "cli"]),
+        ("profiles", ["hosts", "engines", "chat", "web", "measure", "cli"]),
+        ("engines", ["chat", "web", "measure", "cli"]),
+        ("chat.py", ["web", "measure", "cli"]),
         ("measure", ["web", "cli"]),
         ("web", ["measure", "cli"]),
     ],
@@ -72,12 +75,25 @@ def test_the_command_line_and_the_page_load_no_torch():
     assert not {"torch", "vllm", "transformers"} & set(loaded.stdout.split())
 
 
+@pytest.mark.parametrize(
+    "page", sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]), ids=lambda page: page.stem
+)
+def test_every_link_in_the_docs_leads_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", path.read_text().lower(), re.M)
+            anchors = [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
+            assert anchor in anchors, f"{target}#{anchor}"
+
+
 def test_the_architecture_guides_engine_answers():
     example = {}
     exec(
         (ROOT / "docs/architecture.md").read_text().split("```")[1].removeprefix("python"), example
     )
-    common = load_profile("cpu").model_dump(include=set(CommonProfile.model_fields))
+    common = load_profile("qwen2.5-omni-7b").model_dump(include=set(CommonProfile.model_fields))
     engine = example["EchoEngine"](example["EchoProfile"](engine="echo", **common), print)
     with Model(load_profile("cpu"), engine) as model:
         *words, done = model.chat().ask("Look", ROOT / "assets/sign.jpg")
