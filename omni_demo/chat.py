@@ -4,9 +4,12 @@ import asyncio
 import os
 import queue
 import threading
-from collections.abc import AsyncGenerator, Callable, Generator, Iterator, Sequence
+from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Iterator, Sequence
+from concurrent.futures import Future
 from contextlib import aclosing, contextmanager
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from omni_demo.conversation import Answer, Conversation, Done, Event, Notice, Settings, Turn
 from omni_demo.engines.admission import check_size
@@ -17,21 +20,24 @@ from omni_demo.profiles import Profile
 
 File = str | os.PathLike[str]
 Deliver = Callable[[Event | None], object]  # None ends the answer
+Submit = Callable[[Callable[[], Coroutine[Any, Any, None]]], Future[None]]
+
+RAISE_LIMIT = "Raise max_tokens (--max-tokens) for a longer one."
 
 
 class Chat:
-    """Each question follows on from those before it. `loop` is the one that the engine keeps to."""
+    """Each question follows on from those before it. `submit` runs work on the engine's loop."""
 
     def __init__(
         self,
         engine: Engine,
-        loop: asyncio.AbstractEventLoop,
+        submit: Submit,
         profile: Profile,
         reader: Reader,
         settings: Settings,
     ) -> None:
         self._engine = engine
-        self._loop = loop
+        self._submit = submit
         self._profile = profile
         self._reader = reader
         self._settings = settings
@@ -60,9 +66,7 @@ class Chat:
     @contextmanager
     def _answering(self, text: str, files: Sequence[File], deliver: Deliver) -> Iterator[None]:
         """Leaving early cancels the answer. Leaving after its end raises what it raised."""
-        if self._loop.is_closed():
-            raise EngineError("The model has been closed.")
-        job = asyncio.run_coroutine_threadsafe(self._answer(text, files, deliver), self._loop)
+        job = self._submit(partial(self._answer, text, files, deliver))
         job.add_done_callback(lambda _: deliver(None))
         try:
             yield
@@ -78,11 +82,12 @@ class Chat:
             for notice in question.notices:
                 deliver(Notice(notice))
             asked, answer = self._so_far.then(question), Answer()
+            max_tokens = self._profile.max_tokens_for(self._settings)
             try:
                 async with aclosing(self._engine.answer(asked, self._settings)) as events:
                     async for event in events:
                         if isinstance(event, Done) and event.finish == "length":
-                            deliver(self._cut_notice(event))
+                            deliver(Notice(event.cut_notice(max_tokens, RAISE_LIMIT)))
                         answer.add(event)
                         deliver(event)
             finally:
@@ -97,12 +102,3 @@ class Chat:
         finally:
             cancelled.set()
         return Turn.question(text, media)
-
-    def _cut_notice(self, done: Done) -> Notice:
-        limit = self._profile.max_tokens_for(self._settings)
-        if 0 < done.reply_tokens < limit:  # by the context, so a higher limit would not help
-            return Notice(f"The answer was cut after {done.reply_tokens:,} tokens.")
-        return Notice(
-            f"The answer was cut at its limit of {limit:,} tokens. "
-            "Raise max_tokens (--max-tokens) for a longer one."
-        )

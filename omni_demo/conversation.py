@@ -153,6 +153,12 @@ class Done:
     reply_tokens: int
     finish: Literal["stop", "length"]
 
+    def cut_notice(self, max_tokens: int, how_to_raise: str) -> str:
+        """What a front end says of an answer that ended at its length."""
+        if 0 < self.reply_tokens < max_tokens:  # by the context, so allowing more would not help
+            return f"The answer was cut at the model's length limit, {self.reply_tokens:,} tokens."
+        return f"The answer was cut at its length limit, {max_tokens:,} tokens. {how_to_raise}"
+
 
 Event = Text | Speech | Heard | Notice | Working | Trace | Done
 

@@ -3,13 +3,16 @@
 import asyncio
 import os
 import threading
-from typing import Self
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future
+from typing import Any, Self
 
 from omni_demo.chat import Chat, File
 from omni_demo.conversation import Settings
 from omni_demo.engines.choosing import profile_for
 from omni_demo.engines.loading import load_engine
 from omni_demo.engines.protocol import Engine
+from omni_demo.errors import EngineError
 from omni_demo.media import Reader
 from omni_demo.profiles import Profile
 from omni_demo.terminal import loading_bar, say
@@ -36,6 +39,8 @@ class Model:
         self._loop = self._runner.get_loop()
         self._thread = threading.Thread(target=self._serve, daemon=True)
         self._thread.start()
+        self._closed = False
+        self._lock = threading.Lock()  # work submitted to a loop that is stopping would never end
 
     def chat(
         self,
@@ -54,13 +59,18 @@ class Model:
             temperature=temperature,
             persona=persona,
         )
-        return Chat(self._engine, self._loop, self._profile, self._reader, settings)
+        return Chat(self._engine, self._submit, self._profile, self._reader, settings)
 
     def close(self) -> None:
         """Stop every answer, and release the models."""
-        if self._thread.is_alive():
-            self._loop.call_soon_threadsafe(self._loop.stop)
+        with self._lock:
+            if self._closed:
+                return
+            self._closed = True
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        try:
             self._thread.join()
+        finally:
             self._engine.close()
 
     def __enter__(self) -> Self:
@@ -68,6 +78,12 @@ class Model:
 
     def __exit__(self, *error: object) -> None:
         self.close()
+
+    def _submit(self, work: Callable[[], Coroutine[Any, Any, None]]) -> Future[None]:
+        with self._lock:
+            if self._closed:
+                raise EngineError("The model has been closed.")
+            return asyncio.run_coroutine_threadsafe(work(), self._loop)
 
     def _serve(self) -> None:
         with self._runner:  # cancels the answers that are left

@@ -42,7 +42,7 @@ def loaded(cpu_engine, monkeypatch):
 def test_ask_says_that_an_answer_was_cut(capsys, loaded):
     status, out, err = run(capsys, "ask", "--model", "cpu", "--max-tokens", 3, "Count to 100")
     assert status == 0 and out.strip()
-    assert "cut at its limit of 3 tokens" in err and "--max-tokens" in err
+    assert "length limit, 3 tokens" in err and "--max-tokens" in err
 
 
 @needs_shared
@@ -74,7 +74,7 @@ def test_ask_on_omni_prints_only_its_object(tiny_folder, tmp_path, host):
         "Hello",
     )
     assert (len(answer["text"]), answer["heard"]) == (9, None)
-    assert "cut at its limit of 9 tokens" in answer["notices"][-1]
+    assert "length limit, 9 tokens" in answer["notices"][-1]
     assert (
         soundfile.info(out).duration == pytest.approx(answer["audio_seconds"]) == (24 + 4 * 9) / 50
     )

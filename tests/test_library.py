@@ -2,6 +2,8 @@ import asyncio
 import re
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing, closing
 from pathlib import Path
 
@@ -117,3 +119,34 @@ def test_closing_the_model_ends_its_answers_with_a_message(model, engine):
         list(events)
     with pytest.raises(omni_demo.EngineError, match="has been closed"):
         list(model.chat().ask("Hello"))
+
+
+def test_a_question_asked_while_the_model_closes_is_refused(model, engine, monkeypatch):
+    ending, may_end = threading.Event(), threading.Event()
+
+    async def slow_to_end(conversation, settings):
+        try:
+            yield omni_demo.Text("Hi")
+            await asyncio.Event().wait()
+        finally:
+            ending.set()
+            await asyncio.to_thread(may_end.wait, 30)
+
+    monkeypatch.setattr(engine, "answer", slow_to_end)
+    events = model.chat().ask("Go on")
+    next(events)
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(model.close)
+        assert ending.wait(30)
+        with pytest.raises(omni_demo.EngineError, match="has been closed"):
+            next(model.chat().ask("Hello"))
+        may_end.set()
+
+
+@pytest.mark.parametrize(("written", "advised"), [(9, True), (4, False)])
+def test_a_longer_limit_is_advised_only_where_it_would_help(written, advised):
+    done = omni_demo.Done(
+        timings=None, given=None, prompt_tokens=1, reply_tokens=written, finish="length"
+    )
+    notice = done.cut_notice(9, "Raise it.")
+    assert f"{written} tokens" in notice and notice.endswith("Raise it.") == advised

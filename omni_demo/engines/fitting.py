@@ -33,7 +33,9 @@ class _Cut(NamedTuple):
         lost = [media.name for turn in turns[: self.start] for media in turn.media]
         lost += [media.name for media in turns[self.start].media[: self.files]]
         if self.start:
-            lost.append(f"the first {self.start} messages")
+            lost.append(
+                f"the first {self.start} messages" if self.start > 1 else "the first message"
+            )
         text = f"The conversation outgrew the model's context. Left out: {', '.join(lost)}."
         return [Notice(text)] if lost else []
 
@@ -118,5 +120,5 @@ def _too_long(turn: Turn, tokens: int, room: int) -> TooLongError:
     names = ", ".join(media.name for media in turn.media)
     return TooLongError(
         f"This message{f' ({names})' if names else ''} takes {tokens:,} tokens, and the model "
-        f"has room for {room:,}: send about {room / tokens:.0%} of it at a time."
+        f"has room for {room:,}: send about {max(1, 100 * room // tokens)}% of it at a time."
     )

@@ -1,6 +1,7 @@
 """Make an answer at its own pace, apart from its reader and from the event loop."""
 
 import asyncio
+import logging
 import threading
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
 from concurrent.futures import Executor
@@ -8,9 +9,12 @@ from contextlib import closing
 from typing import Any, TypeVar
 
 from omni_demo.conversation import Event
+from omni_demo.errors import OmniError, log_without_words
 
 T = TypeVar("T")
 Emit = Callable[[Event], None]
+
+logger = logging.getLogger(__name__)
 
 
 async def relay(work: Callable[[Emit], Coroutine[Any, Any, None]]) -> AsyncGenerator[Event, None]:
@@ -24,10 +28,14 @@ async def relay(work: Callable[[Emit], Coroutine[Any, Any, None]]) -> AsyncGener
     try:
         while event := await events.get():
             yield event
-        await job
-    finally:
+    except BaseException:
         job.cancel()
         await asyncio.wait([job])
+        error = None if job.cancelled() else job.exception()
+        if error and not isinstance(error, OmniError):  # a fault of ours, with nobody left to tell
+            log_without_words(logger, error)
+        raise
+    await job
 
 
 async def in_thread(

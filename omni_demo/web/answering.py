@@ -17,7 +17,7 @@ from omni_demo.web.inside import Unfinished, render_inside
 from omni_demo.web.screen import Screen
 from omni_demo.web.site import Site
 
-CUT_SHORT = "The answer reached its length limit. You can raise that in Settings."
+RAISE_LIMIT = "You can raise that in Settings."
 
 
 async def answer(
@@ -31,6 +31,7 @@ async def answer(
         asked = await site.decoder.at_once(conversation_of, history, exchange.question)
         engine = await site.engines.engine()
         settings = _with_known_voice(exchange, engine.abilities.voices)
+        max_tokens = site.profile.max_tokens_for(settings)
         stopwatch = Stopwatch()
         try:
             with Pacer(partial(screen.speech, exchange)) as pacer:
@@ -38,7 +39,7 @@ async def answer(
                     async for event in events:
                         so_far.add(stopwatch.saw(event))
                         exchange.reply = so_far.text
-                        _show(event, exchange, screen, pacer)
+                        _show(event, exchange, screen, pacer, max_tokens)
         finally:
             if so_far.speech:
                 so_far.save_speech(exchange.speech_path)
@@ -68,7 +69,7 @@ def _with_known_voice(exchange: Exchange, voices: tuple[str, ...]) -> Settings:
     return settings
 
 
-def _show(event: Event, exchange: Exchange, screen: Screen, pacer: Pacer) -> None:
+def _show(event: Event, exchange: Exchange, screen: Screen, pacer: Pacer, max_tokens: int) -> None:
     match event:
         case Speech():
             pacer.add(event)
@@ -78,5 +79,5 @@ def _show(event: Event, exchange: Exchange, screen: Screen, pacer: Pacer) -> Non
         case Working():
             exchange.working = event
         case Done(finish="length"):
-            exchange.notices.append(CUT_SHORT)
+            exchange.notices.append(event.cut_notice(max_tokens, RAISE_LIMIT))
     screen.reply_soon(exchange)

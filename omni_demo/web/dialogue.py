@@ -97,6 +97,7 @@ class Dialogue:
             self._hand_back(self._chat.exchanges.pop().question)
 
     async def replace_all(self, exchanges: Iterable[Exchange]) -> None:
+        self._drop_head_start()
         await self.stop()
         self._chat.exchanges = list(exchanges)
         self._screen.chat()
@@ -138,6 +139,8 @@ class Dialogue:
         try:
             await answer(exchange, history, self._site, self._screen)
         finally:
+            if not self._chat.draft:  # so the head start was this question's
+                self._drop_head_start()
             failed = bool(exchange.error) or self._site.engines.status.state == "failed"
             if not exchange.reply and (failed or (exchange.interrupted and replacing is not None)):
                 self._chat.exchanges = before

@@ -1,12 +1,13 @@
 import asyncio
 import threading
+from contextlib import aclosing
 
 import numpy as np
 import pytest
 
 from omni_demo.conversation import Answer, Conversation, Settings, Text, Turn
 from omni_demo.engines.admission import Admission, Reply
-from omni_demo.engines.relay import in_thread
+from omni_demo.engines.relay import in_thread, relay
 from omni_demo.errors import BusyError, InputError
 from omni_demo.media import Limits, Picture
 from omni_demo.profiles import load_profile
@@ -72,6 +73,16 @@ async def test_a_blind_model_refuses_a_picture():
     admission = Admission(load_profile("granite-speech-3.3-2b"), 1)
     with pytest.raises(InputError, match=r"a\.png: this is a picture"):
         await start(admission, conversation=Conversation((Turn.question("", [picture]),)))
+
+
+async def test_a_failure_that_its_reader_never_sees_is_logged(caplog):
+    async def work(emit):
+        emit(Text("Hi"))
+        raise ZeroDivisionError
+
+    async with aclosing(relay(work)) as events:
+        await anext(events)
+    assert "ZeroDivisionError" in caplog.text
 
 
 async def test_work_on_a_thread_ends_at_its_next_step_once_cancelled():

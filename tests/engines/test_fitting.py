@@ -65,6 +65,8 @@ def test_a_follow_up_keeps_its_file_however_long_the_typed_history(history):
 def test_the_latest_turn_is_refused_rather_than_cut():
     with pytest.raises(InputError, match=r"c\.wav.*110 tokens.*50%"):
         fitted(CHAT, 55)
+    with pytest.raises(InputError, match="about 99%"):
+        fitted([question(*"abcdefghij")], 1009)
 
 
 def test_a_count_that_is_not_the_sum_of_its_turns_still_fits():

@@ -1,3 +1,4 @@
+import asyncio
 import re
 
 import pytest
@@ -6,6 +7,7 @@ from playwright.sync_api import expect
 from omni_demo.media import Clip, Picture, Sound
 from tests.shared import SHARED, needs_shared
 from tests.web.browser import PHOTO, VIDEO, VOICE, visiting
+from tests.web.scripted import endless
 from tests.web.servers import eventually
 
 pytestmark = pytest.mark.slow
@@ -44,6 +46,25 @@ def test_attaching_gives_the_engine_a_head_start_on_the_history_and_the_draft(vi
     first, reply, draft = eventually(lambda: engine.prepared)[-1].turns
     assert (first.text, reply.text) == ("First", "A short answer.")
     assert [part.name for part in draft.parts] == [PHOTO.name]
+
+
+def test_stop_also_ends_the_questions_head_start(visitor, engine, monkeypatch):
+    under_way = []
+
+    async def prepare(conversation, settings):
+        under_way.append(conversation)
+        try:
+            await asyncio.Event().wait()
+        finally:
+            under_way.clear()
+
+    monkeypatch.setattr(engine, "prepare", prepare)
+    engine.script = endless
+    visitor.attach(PHOTO)
+    visitor.send("Go on")
+    eventually(lambda: under_way and engine.running)
+    visitor.press("Stop")
+    eventually(lambda: not under_way)
 
 
 def test_sending_waits_for_files_that_are_still_uploading(visitor, engine):

@@ -4,7 +4,7 @@
                  └─► Text
 
     thinker    t t t t t t t t t t t t t t t t t t t t t t t t t t t t t t       one row a token
-    talker       c c c c c c c c c c c c c c c c c c c c c c c c c c c c c c c   one code a row
+    talker       c c c c c c c c c c c c c c c c c c c c c c c c c c c c c c c   each reads a row
     code2wav                                                    [sound] [sound]  after 24 codes
 
 Each step serves a batch of answers. `scheduling.py` decides whose step comes next, and where.

@@ -62,7 +62,8 @@ class Endpoint:
             answer = await Answer.of(engine.answer(Conversation((turn,)), settings))
         notices = turn.notices + answer.notices
         if answer.done and answer.done.finish == "length":
-            notices.append("The answer reached its length limit: raise max_tokens.")
+            limit = self._site.profile.max_tokens_for(settings)
+            notices.append(answer.done.cut_notice(limit, "Raise max_tokens for a longer one."))
         return answer.text, await self._keep(answer) if answer.speech else None, notices
 
     async def _read(self, question: str, files: list[FileData]) -> list[Media]:

@@ -1,4 +1,4 @@
-"""The second stage: turns the thinker's rows into speech codes, one code for each row.
+"""The second stage: turns the thinker's rows into speech codes. Each code reads one row.
 
 Its input at a position is the embedding of one of its own tokens, plus a row. With P prompt tokens
 and R reply tokens:
