@@ -58,21 +58,9 @@ def test_ask_hears_sees_and_speaks_on_the_cpu_default(capsys, loaded, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("host", ["vllm", "torch"])
-def test_ask_on_omni_prints_only_its_object(tiny_folder, tmp_path, host):
-    pytest.importorskip(host)
+def test_ask_on_omni_prints_only_its_object(tiny_folder, tmp_path):
     out = tmp_path / "answer.wav"
-    answer = ask(
-        "--model",
-        tiny_folder / "omni.yaml",
-        "--host-engine",
-        host,
-        "--max-tokens",
-        "9",
-        "--out",
-        out,
-        "Hello",
-    )
+    answer = ask("--model", tiny_folder / "omni.yaml", "--max-tokens", "9", "--out", out, "Hello")
     assert (len(answer["text"]), answer["heard"]) == (9, None)
     assert "length limit, 9 tokens" in answer["notices"][-1]
     assert (

@@ -12,6 +12,8 @@ from typing import Literal, Protocol
 import numpy as np
 import torch
 
+Finish = Literal["stop", "length"]
+
 
 @dataclass(frozen=True, eq=False)
 class Piece:
@@ -88,7 +90,7 @@ class Output:
     hidden: torch.Tensor | None = None
     token: int | None = None  # None until the prompt has been read
     logprob: float | None = None  # from before any penalty or temperature
-    finish: Literal["stop", "length"] | None = None  # with the last token, even a stop token
+    finish: Finish | None = None  # with the last token, even a stop token
 
 
 class Host(Protocol):

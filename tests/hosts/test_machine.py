@@ -1,7 +1,10 @@
 """Which host a profile gets."""
 
 import pytest
+from typer.testing import CliRunner
 
+from omni_demo.cli import app
+from omni_demo.engines import choosing
 from omni_demo.engines.choosing import profile_for
 from omni_demo.engines.loading import load_engine
 from omni_demo.errors import EngineError
@@ -77,3 +80,15 @@ def test_apple_silicon_is_only_on_request_and_marked_as_never_run(pretend, tmp_p
     profile, remarks = profile_for(str(path))
     assert machine.check_machine(profile)[0].host == "torch"
     assert "never been run" in " ".join(remarks)
+
+
+@pytest.mark.parametrize("command", ["serve", "ask Hello", "check", "bench", "models"])
+@pytest.mark.parametrize("by_variable", [False, True])
+def test_every_command_passes_on_the_choice_of_host(monkeypatch, command, by_variable):
+    def loaded(model, text_only, host):
+        raise LookupError(host)
+
+    monkeypatch.setattr(choosing, "_loaded", loaded)
+    flag, variable = ("", "torch") if by_variable else (" --host-engine torch", None)
+    result = CliRunner().invoke(app, command + flag, env={"OMNI_HOST_ENGINE": variable})
+    assert repr(result.exception) == "LookupError('torch')"

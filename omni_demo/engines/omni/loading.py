@@ -43,7 +43,8 @@ class Loaded:
             self._start_thinker = torch_model.load_thinker(checkpoint, profile, device)
             if not profile.text_only:
                 self._start_talker = torch_model.load_talker(checkpoint, profile, device)
-        self._code2wav_weights = checkpoint.weights("token2wav.")  # mapped, on the CPU
+        # These stay on the CPU until the start, as code2wav computes with them while it loads.
+        self._code2wav_weights = {} if profile.text_only else checkpoint.weights("token2wav.")
 
     def start(
         self, prompter: Prompter, progress: Progress, started: ExitStack, hand_over: HandOver

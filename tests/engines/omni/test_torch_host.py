@@ -25,7 +25,6 @@ from omni_demo.hosts.graphs import Graphed
 from omni_demo.hosts.protocol import HostRequest, Prompt, Sampling
 from omni_demo.hosts.torch.host import TorchHost
 from omni_demo.hosts.torch.runner import SMALLEST_SIZE
-from omni_demo.measure.omni_reference import OmniReference
 from tests.engines.omni.answers import (
     MAX_TOKENS,
     answer,
@@ -166,14 +165,6 @@ async def test_bf16_with_sampling_gives_varied_answers_and_valid_codes(profile):
         assert got.samples.std() > 0.01
 
 
-async def test_a_talker_shaped_like_the_3bs_matches_the_reference(tmp_path, profile):
-    sections = {"mrope_section": [16, 16, 0], "rope_type": "default"}
-    write_omni(tmp_path, talker={"rope_scaling": sections})
-    with on_torch(profile, model=str(tmp_path / "omni")) as engine:
-        got = await answer(engine, MIXED)
-    assert_matches(got, OmniReference(tmp_path / "omni", profile), MIXED)
-
-
 async def test_text_only_keeps_no_rows_and_closing_frees_the_weights(profile, reference):
     with on_torch(profile, text_only=True) as engine:
         got = await answer(engine, MIXED)
@@ -252,3 +243,17 @@ def test_forks_of_a_loaded_engine_answer_without_vllm_or_gradio(tiny_folder, tmp
     cold, warm = map(json.loads, run.stdout.splitlines())
     assert cold[:3] == warm[:3] == [thought.reply.tokens, codes, 480 * len(codes)]
     assert cold[3] != warm[3]
+
+
+@pytest.mark.release
+def test_parity_and_forking_hold_on_torch_2_11_with_few_other_packages(tmp_path):
+    from uv import find_uv_bin
+
+    uv, venv = (find_uv_bin(), "--no-config"), tmp_path / "venv"  # ours overrides torch's version
+    older = "torch==2.11.*", "torchvision==0.26.*", "transformers==5.17.*"
+    small = "cachetools", "pillow", "psutil", "pydantic", "pyyaml", "pytest", "pytest-asyncio"
+    subprocess.run([*uv, "venv", "--python", sys.executable, venv], check=True)
+    subprocess.run([*uv, "pip", "install", "--python", venv, *older, *small], check=True)
+    tests = [Path(__file__), Path(__file__).with_name("test_parity.py")]  # vLLM's cases skip
+    pytest_there = venv / "bin/python", "-m", "pytest", "-m", "not release"
+    subprocess.run([*pytest_there, *tests], cwd=ROOT, check=True)

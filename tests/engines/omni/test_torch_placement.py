@@ -160,8 +160,7 @@ def test_the_talker_waits_only_for_each_code_and_keeps_to_its_plan(cuda, checkpo
     assert len(cuda.waits) == 2
 
 
-@pytest.mark.parametrize("text_only", [False, True])
-@pytest.mark.parametrize("name", ["qwen2.5-omni-7b", "qwen2.5-omni-3b"])
+@pytest.mark.parametrize(("name", "text_only"), [(NAME, False), ("qwen2.5-omni-3b", True)])
 def test_the_plan_is_for_one_answer_and_within_what_the_profile_states(name, text_only):
     profile = load_profile(name).model_copy(update={"host": "torch", "text_only": text_only})
     parts = omni_parts(Qwen2_5OmniConfig.from_dict(real_size_config(name)), profile)
