@@ -4,7 +4,6 @@ The cache keeps the last request's sequence, so the next reads only what follows
 A step waits for the device once, for its token, and not at all in the middle of a prompt.
 """
 
-
 import numpy as np
 import torch
 from torch import Tensor

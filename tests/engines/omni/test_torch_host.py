@@ -200,6 +200,24 @@ def test_a_device_that_is_not_there_is_refused_before_any_download(profile, devi
         load_engine(changed(profile, device=device, model="not/fetched"))
 
 
+def test_ask_answers_a_real_video_with_sound(tiny_folder, profile, reference, capsys):
+    pytest.importorskip("av")
+    from omni_demo.cli import main
+    from omni_demo.media import Reader
+
+    path = ROOT / "assets/rocket.mp4"
+    options = f"--model={tiny_folder}/omni.yaml", "--host-engine=torch", "--max-tokens=8", "--json"
+    with (
+        patch.object(TorchHost, "add", autospec=True, side_effect=TorchHost.add) as added,
+        pytest.raises(SystemExit, match="0"),
+    ):
+        main(["ask", *options, "What is this?", str(path)])
+    printed = json.loads(capsys.readouterr().out)
+    thought = reference.think(asking(Reader(profile.media, profile.limits).read(path)), 8)
+    assert printed["text"] == reference.processor.tokenizer.decode(thought.reply.tokens)
+    assert added.called and printed["audio_seconds"] > 1
+
+
 FORKS = """
 import asyncio, json, os, shutil, sys, threading
 from pathlib import Path

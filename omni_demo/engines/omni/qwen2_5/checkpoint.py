@@ -1,5 +1,6 @@
 """A Qwen2.5-Omni checkpoint, read as it is published."""
 
+import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,11 @@ from omni_demo.errors import EngineError
 
 FILES = ["*.json", "*.txt", "*.jinja", "*.safetensors", "spk_dict.pt"]
 DECODER_LAYERS = "thinker.model.layers."  # all that is ever quantized
+
+# The talker's configuration names some of the thinker's tokens, and transformers warns of each.
+logging.getLogger("transformers.configuration_utils").addFilter(
+    lambda record: "within the vocabulary (between 0 and 8447)" not in record.getMessage()
+)
 
 
 @dataclass(frozen=True)
