@@ -34,7 +34,9 @@ class Runner:
         self.hidden = like.new_empty(whole, config.hidden_size) if keeps_hidden else None
         self._length = 0
         # Every decode step's mask is a slice of this.
-        self._masks = on_device(np.repeat(np.float32([0, -np.inf]), whole)[None], model.device)
+        self._masks = on_device(
+            np.repeat(np.array([0, -np.inf], np.float32), whole)[None], model.device
+        )
         self._decode = Graphed(self._decode_eagerly)
 
     def run(self, inputs: Tensor, positions: np.ndarray, start: int) -> Tensor:
