@@ -42,6 +42,7 @@ from tests.tiny.omni import write_omni
 PLAN = Plan({}, cache_tokens=32_768, answers_at_once=1)
 
 
+@pytest.mark.slow
 async def test_a_raised_temperature_samples_only_from_the_likeliest_tokens(engine, reference):
     question, thinker = asking(picture()), engine.pipeline.thinker
     greedy = reference.think(question, MAX_TOKENS).reply.tokens

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 import torch
+from torch._subclasses.fake_tensor import DataDependentOutputException
 from transformers import Qwen2_5OmniConfig
 
 from omni_demo.engines.omni.qwen2_5 import vllm_model
@@ -93,7 +94,7 @@ def test_the_thinker_reads_a_video_with_sound_and_never_waits_for_the_device(on_
         model.hidden_by_slot = torch.zeros(1, 3584, dtype=torch.bfloat16)  # the controls
         with pytest.raises(RuntimeError, match="device"):
             model(**step, inputs_embeds=embeddings[:TOKENS])
-        with pytest.raises(RuntimeError):  # the stock call reads its lengths from the device
+        with pytest.raises(DataDependentOutputException):  # the stock call reads its lengths back
             model.audio_tower(zeros(128, 240), feature_lens=torch.tensor([240], device="cuda"))
 
 
