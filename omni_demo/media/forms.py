@@ -84,6 +84,7 @@ class Plan:
     decoded_bytes: int  # for the media
     working_bytes: int  # besides, while it is decoded
     own_bytes: int = 0  # for what `decode` knows of the file already
+    is_recording: bool = False
 
 
 def arrays(media: Media) -> list[np.ndarray]:

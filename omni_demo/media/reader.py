@@ -69,7 +69,9 @@ class Reader:
         # However long a recording the limits allow, there is room for it and a little more.
         longest_bytes = limits.recording_seconds * SOUND_BYTES_PER_SECOND
         self._message_bytes = max(MESSAGE_BYTES, 1.25 * longest_bytes)
-        self._decoding, self._surveying = Lanes(DECODING_LANES), Lanes(SURVEYING_LANES)
+        # A picture takes a moment, and a video of the same size in memory can take a minute.
+        self._pictures, self._recordings = Lanes(DECODING_LANES), Lanes(DECODING_LANES)
+        self._surveying = Lanes(SURVEYING_LANES)
         self._examine_once = cachetools.cached(
             cachetools.LRUCache(PLAN_CACHE_BYTES, getsizeof=lambda pair: 4096 + pair[0].own_bytes),
             key=_stamp,
@@ -131,7 +133,7 @@ class Reader:
 
     def _examine(self, file: BinaryIO) -> tuple[Plan, bytes]:
         given = file, self._budget, self._limits
-        with self._decoding.lane(_size(file)):
+        with self._pictures.lane(_size(file)):
             plan = plan_picture(*given)
         if not plan:
             with self._surveying.lane(_size(file)):
@@ -150,7 +152,8 @@ class Reader:
             )
 
     def _decode(self, file: BinaryIO, plan: Plan, _content_hash: bytes) -> Media:
-        with self._decoding.lane(_size(file) + plan.decoded_bytes + plan.working_bytes):
+        lanes = self._recordings if plan.is_recording else self._pictures
+        with lanes.lane(_size(file) + plan.decoded_bytes + plan.working_bytes):
             media = plan.decode(file)
         stop_if_cancelled()
         for array in arrays(media):

@@ -5,8 +5,15 @@ from typing import BinaryIO
 
 from omni_demo.errors import InputError
 from omni_demo.media.forms import SAMPLE_RATE, SOUND_BYTES_PER_SECOND, Clip, Plan, Sound
-from omni_demo.media.limits import DAMAGED, UNREADABLE, Budget, Limits, check_length
-from omni_demo.media.sampling import fitted, sample_times
+from omni_demo.media.limits import (
+    DAMAGED,
+    UNREADABLE,
+    Budget,
+    Limits,
+    SelectiveBudget,
+    check_length,
+)
+from omni_demo.media.sampling import fitted, on_key_frames, sample_times
 from omni_demo.media.sound import SoundTrack
 from omni_demo.media.survey import Survey, survey
 from omni_demo.media.video import VideoTrack
@@ -28,6 +35,7 @@ def plan_recording(file: BinaryIO, budget: Budget, limits: Limits) -> Plan:
         decoded_bytes=frames * frame_bytes + sound_bytes,
         working_bytes=DECODER_BYTES_PER_PIXEL * pixels,
         own_bytes=sum(track.packet_starts.nbytes for track in found.videos + found.sounds),
+        is_recording=True,
     )
 
 
@@ -57,7 +65,12 @@ def _decode_clip(file: BinaryIO, found: Survey, budget: Budget, limits: Limits) 
     """None if no frame can be decoded."""
     track, (origin, seconds) = found.videos[0], _span(found)
     times = sample_times(seconds, budget)
-    video = VideoTrack(file, track, [origin + time for time in times], budget.frame_pixels)
+    moments = [origin + time for time in times]  # on the file's clock
+    if isinstance(budget, SelectiveBudget):
+        keys = track.packet_starts[track.key_packets]
+        moments = on_key_frames(moments, keys[keys >= track.start])
+        times = tuple(round(moment - origin, 6) for moment in moments)
+    video = VideoTrack(file, track, moments, budget.frame_pixels)
     if not video.frames:
         return None
     # After the frames, so that a long soundtrack and the video decoder are not in memory together.

@@ -13,6 +13,8 @@ from omni_demo.media.forms import Clip, Pixels
 from omni_demo.media.limits import Budget, SelectiveBudget, duration
 
 CANDIDATES_PER_SECOND = 2  # at most, so that a short clip stays quick to read
+KEY_FRAME_SECONDS = 1.1  # phones write one about every second
+SHORT_SECONDS = 4  # so short a clip has too few key frames, and is quick to decode anyway
 GRID = 64  # cells a side: averaging over a cell removes noise, and keeps a changed word
 VISIBLE_LEVELS = 10  # of 255, in any one cell
 
@@ -35,6 +37,16 @@ def sample_times(seconds: float, budget: Budget) -> tuple[float, ...]:
     return tuple((span + 0.5) * seconds / count for span in range(count))
 
 
+def on_key_frames(times: Sequence[float], keys: np.ndarray) -> list[float]:
+    """Candidates need only be about evenly spaced, and a key frame decodes with no others."""
+    if not len(keys) or times[-1] - times[0] < SHORT_SECONDS:
+        return list(times)
+    reach = max(times[1] - times[0], KEY_FRAME_SECONDS) / 2
+    nearest = (float(keys[np.abs(keys - time).argmin()]) for time in times)
+    pairs = zip(times, nearest, strict=True)
+    return sorted({key if abs(key - time) <= reach else time for time, key in pairs})
+
+
 def fitted(clip: Clip, budget: Budget) -> Clip:
     """Of the frames at `sample_times`, those that the model is shown. A notice says if few."""
     count, wanted = len(clip.frames), _frames_at_full_rate(clip.seconds, budget)
@@ -53,7 +65,7 @@ def _sampling_notice(seconds: float, count: int, kept: int, budget: Budget) -> s
         return f"the model sees one frame, from the middle of its {duration(seconds)}."
     taken = (
         f"{count} frames were taken from its whole {duration(seconds)}, "
-        f"one every {duration(seconds / count)}"
+        f"about one every {duration(seconds / count)}"
     )
     if kept == 1:
         return f"{taken}. They look alike, so the model sees one."

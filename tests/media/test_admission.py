@@ -110,6 +110,17 @@ def test_huge_pictures_take_turns_and_hold_up_no_small_one(reader, tmp_path, mon
     assert all(each.result() for each in reads) and len(started) == 4
 
 
+def test_a_picture_does_not_wait_for_recordings(reader, tmp_path):
+    card().save(tmp_path / "a.png")
+    for lane in reader._recordings._lanes.values():
+        while lane.acquire(blocking=False):
+            pass
+    give_up = threading.Timer(30, (cancelled := threading.Event()).set)
+    give_up.start()
+    assert reader.read(tmp_path / "a.png", cancelled=cancelled).width == 96
+    give_up.cancel()
+
+
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 def test_the_memory_of_large_pictures_is_given_back(tmp_path):

@@ -1,13 +1,14 @@
 import bisect
 import math
 import random
+import re
 
 import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
 from omni_demo.media import Clip, Limits, Reader
-from omni_demo.media.sampling import fitted, on_screen, sample_times, shrunk
+from omni_demo.media.sampling import fitted, on_key_frames, on_screen, sample_times, shrunk
 from omni_demo.profiles import load_profile
 from tests.media.make import BUDGET, Recording, card, colour
 from tests.shared import SHARED, needs_shared
@@ -78,10 +79,17 @@ def test_a_brief_scene_is_among_the_few_frames_that_the_cpu_default_sees(tmp_pat
     is_seen = [colour(frame[16, 24]) == "white" for frame in clip.frames]
     assert is_seen == [start <= time < start + 2 for time in clip.times]
     assert sum(is_seen) == 1
-    assert clip.notices == (
-        "a.mp4: 32 frames were taken from its whole 20 s, one every 0.625 s. "
-        "The model sees the 4 that differ most.",
+    assert re.fullmatch(
+        r"a.mp4: 3[012] frames were taken from its whole 20 s, about one every 0.6\d+ s. "
+        r"The model sees the 4 that differ most.",
+        *clip.notices,
     )
+
+
+def test_candidates_move_to_key_frames_that_are_near():
+    times = sample_times(20, SELECTIVE)
+    assert on_key_frames(times, np.arange(20.0)) == [*range(20), times[-1]]
+    assert on_key_frames(times, np.array([10.0])) == [*times[:15], 10, *times[17:]]
 
 
 def selected(*frames):

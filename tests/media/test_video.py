@@ -125,7 +125,8 @@ def test_a_long_video_gives_frames_from_its_whole_length_and_says_how(path):
     clip = read(path, video_tokens=4)
     assert numbers(clip) == [75, 225, 375, 525]
     assert clip.notices == (
-        "video: to fit the model, 4 frames were taken from its whole 10 min, one every 2.5 min.",
+        "video: to fit the model, 4 frames were taken from its whole 10 min, "
+        "about one every 2.5 min.",
     )
 
 

@@ -8,6 +8,7 @@ import pytest
 from huggingface_hub import SpaceCard
 
 from omni_demo.presets import BUILT_IN_GALLERIES, SHIPPED_GALLERIES
+from omni_demo.profiles import BUILT_IN
 from omni_demo.spaces.contents import contents
 
 ROOT = Path(__file__).parents[2]
@@ -31,10 +32,15 @@ def test_every_gallery_of_the_project_is_named_as_shipped():
     assert sorted(BUILT_IN_GALLERIES.glob("[0-9]-*.yaml")) == list(SHIPPED_GALLERIES)
 
 
+def test_every_built_in_profile_is_uploaded(space):
+    assert {f"omni_demo/profiles/{name}.yaml" for name in BUILT_IN} <= space.keys()
+
+
 def test_stray_files_in_a_checkout_stay_behind(space, tmp_path):
     for part in {place.partition("/")[0] for place in space}:
         (shutil.copytree if (ROOT / part).is_dir() else shutil.copy)(ROOT / part, tmp_path / part)
     in_package = [".env", "key.pem", "keys.yaml", "chat.py~", ".venv/site.py", "notes.html"]
+    in_package += ["profiles/mine.yaml"]
     strays = ["docs/notes.md", "assets/me.jpg", "presets/mine.yaml"]
     for name in [*strays, *(f"omni_demo/{name}" for name in in_package)]:
         (tmp_path / name).parent.mkdir(exist_ok=True)

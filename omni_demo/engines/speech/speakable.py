@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 SHORTEST = 16  # characters, for a cut where there is no punctuation
 LONGEST = 160
+_RANGE = "⁓"  # stands for a dash between the ends of a range
 
 Rules = list[tuple[str, str | Callable[[re.Match[str]], str]]]
 
@@ -39,6 +40,13 @@ _MARKUP: Rules = [
     (r"\W\ufe0f|[\ufe0e\ufe0f\u25a0-\u25ff]", " "),  # signs drawn as emoji, and shapes
 ]
 
+
+def _range_if_rising(found: re.Match[str]) -> str:
+    """As in "10 - 15 minutes" and "20°C - 25°C". In "15 - 10" the dash is a minus."""
+    first, last = (list(map(int, re.findall(r"\d+", found[n].replace(",", "")))) for n in (1, 3))
+    return f"{found[1]}{found[2]}{_RANGE}" if first < last else found[0]
+
+
 # A number, a variable or a bracket, as a sign's left and right neighbour.
 _LEFT = r"(?<=[\w)%])(?<![^\W\d]{2}|['’]\w)"
 _RIGHT = r"(?=[(√∞$€£¥₹]|\.?\d|(?![aAI] \w)[^\W\d]\b)"
@@ -58,14 +66,20 @@ _SPELLINGS: Rules = [
     (r"<[-=]+>", "↔"),
     (r"[-=]+>", "→"),
     (r"<-+(?= )", "←"),
-    (rf"{_LEFT} / {_RIGHT}", " ÷ "),
-    (r"(?<=\d) ?(?:[‒–]|-(?= ?\$)) ?(?=\W?\d)(?!.*=)", " → "),  # a range
-    (rf"{_LEFT} {_DASH} (?=-\d|{_RIGHT})", " − "),
+    (rf"{_LEFT} / {_RIGHT}(?=.*=)|(?<=\b[a-z]) / (?=[a-z]\b)", " ÷ "),
+    (
+        rf"(\d[\d.,:]*)( ?[^\s\d-]{{1,4}}|) {_DASH} (?=[$€£¥₹]?(\d[\d.,:]*)\2)(?!.*=)",
+        _range_if_rising,
+    ),
+    (r"(?<=\d) ?(?:[‒–]|-(?= ?\$)) ?(?=\W?\d)(?!.*=)", _RANGE),
+    # Not the pause in "Plan B - 2 people" or "Apollo 11 - (1969)".
+    (rf"{_LEFT}(?<![A-Za-z] [A-Z]) {_DASH} (?!\(\d+\))(?=-\d|{_RIGHT})", " − "),
     (rf"(?<![\w)%°-]){_DASH}{_RIGHT}|(?<![^ (])—(?=\d)", "−"),  # -5
     (rf"{_LEFT}(?<=[a-rt-z)]){_DASH}(?=[\d(])", "−"),  # n-1 and 1e-5, but not 80s-90s
     (rf"(?<=\b[ABCO]){_DASH}(?![\w-])", "−"),  # a grade or a blood type
 ]
 _ENGLISH: Rules = [
+    (_RANGE, " to "),
     (r"\$(\d+(?:,\d+)*(?:\.\d+)?(?: [mb]illion)?)", r" \1 dollars"),
     (r"(?<![\w'’-])([a-z])-(?=[a-z](?![\w-]))", r"\1 dash "),  # right for both x-y and a-z
     (r"(?<![\d/])(\d+)[/⁄](\d+)(?![\d/])", r"\1 over \2"),  # but not a date
@@ -77,7 +91,11 @@ _ENGLISH: Rules = [
     (r"[µμ](?=[A-Za-zΩ])", " micro "),
     (r"(?<![Ͱ-Ͽἀ-῾])[Α-ω](?![Ͱ-Ͽἀ-῾])", lambda letter: f" {_name(letter[0])} "),  # π, but no word
 ]
-_PAUSES: Rules = [(r"(?<=\S) *\| *(?=\S)", ", "), (r"\|", " ")]  # the cells of a table
+_PAUSES: Rules = [
+    (r"(?<=\S) *\| *(?=\S)", ", "),  # the cells of a table
+    (r"\|", " "),
+    (_RANGE, "–"),
+]
 
 # espeak, which gives Piper its phonemes, says these in the voice's language. Other signs it drops,
 # in some places or in some languages, so they are written out.

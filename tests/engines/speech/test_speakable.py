@@ -37,6 +37,14 @@ def heard(text, work_s_per_character=1e-6):
         ("2x - y + n-1", "2x minus y plus n minus 1"),
         ("**7** – 5 = 2", "7 minus 5 equals 2"),
         ("10–15", "10 to 15"),
+        ("$10 - $15", "10 dollars to 15 dollars"),
+        ("10 - 15 minutes", "10 to 15 minutes"),
+        ("20°C - 25°C or 50% - 60%", "20°C to 25°C or 50% to 60%"),
+        ("5 m - 10 m", "5 m to 10 m"),
+        ("15 - 10 or 2x - 3", "15 minus 10 or 2x minus 3"),
+        ("3 - 5 = -2", "3 minus 5 equals minus 2"),
+        ("8 / 2 = x / y", "8 divided by 2 equals x divided by y"),
+        ("5 °C / 41 °F", "5 °C slash 41 °F"),
         ("Type O-", "Type O minus"),
         ("10⁻³ or 10^-4", "10 to the power minus 3 or 10 to the power minus 4"),
         ("1e-5 m³", "1e minus 5 m cubed"),
@@ -75,12 +83,18 @@ def test_a_sign_is_said(written, spoken):
         ),
         ("<video controls>Hi</video><!-- no -->", "Hi"),
         ("It's - 5 days, the 80s-90s", "It's 5 days, the 80s-90s"),
+        ("Plan B - 2 people, Apollo 11 - (1969)", "Plan B 2 people, Apollo 11 (1969)"),
         ("Good ➕ 💲 ↔️ ◾ ❤️ 🎉 work", "Good work"),
         ("~~Old~~ COVID-19 x-ray - a well-known test", "Old COVID-19 x-ray a well-known test"),
     ],
 )
 def test_markup_emoji_and_hyphens_are_not_said(written, spoken):
     assert heard(written) == phonemes(spoken)
+
+
+@pytest.mark.parametrize("written", ["1939–1945", "1939 - 1945"])
+def test_a_range_in_another_language_gains_no_english_word(written):
+    assert speakable(written, "de") == "1939–1945"
 
 
 @pytest.mark.parametrize(("sign", "word"), [("-", "minus"), ("*", "times"), (">", "greater than")])
