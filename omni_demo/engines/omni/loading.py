@@ -61,5 +61,6 @@ class Loaded:
             progress("Starting code2wav", None)
             weights = self._code2wav_weights
             code2wav = Code2WavStage(checkpoint, weights, profile, self._plan, host.device)
+            weights.clear()  # it has its own now
             pipeline.add_speech(talker, started.enter_context(closing(code2wav)), hand_over)
         return pipeline
