@@ -132,12 +132,12 @@ def test_an_address_where_nothing_listens_fails_at_once():
 
 @pytest.mark.parametrize(
     ("name", "free", "device", "gpus_each"),
-    [("cpu", 2, "auto", 1), ("cpu", 1, "cpu", 0), ("qwen2.5-omni-7b", 2, None, 1)],
+    [("cpu", 2, "auto", 1), ("cpu", 1, "cpu", 0), ("qwen2.5-omni-7b", 2, "auto", 1)],
 )
 def test_no_two_replicas_share_a_gpu(monkeypatch, name, free, device, gpus_each):
     monkeypatch.setattr(ray, "cluster_resources", lambda: {"GPU": 2})
     monkeypatch.setattr(ray, "available_resources", lambda: {"GPU": free})
     profile, given = placed(load_profile(name), 2)
-    assert (getattr(profile, "device", None), given) == (device, gpus_each)
+    assert (profile.device, given) == (device, gpus_each)
     with pytest.raises(EngineError, match=f"3 replicas need a GPU each, and Ray has {free} free"):
         placed(load_profile("qwen2.5-omni-7b"), 3)

@@ -22,7 +22,6 @@ from omni_demo.conversation import (
     Working,
 )
 from omni_demo.media import SAMPLE_RATE, Picture, Reader, Sound
-from omni_demo.presets import ASSETS
 from tests.engines.remote.servers import (
     HELLO,
     LINDA,
@@ -34,7 +33,7 @@ from tests.engines.remote.servers import (
     stream,
     text_of,
 )
-from tests.media.make import UPRIGHT, beep, card, corners, loud_spans
+from tests.media.make import UPRIGHT, Recording, beep, card, corners, loud_spans
 from tests.web.scripted import PROFILE, endless, tone
 from tests.web.servers import eventually
 
@@ -155,8 +154,10 @@ def test_the_remote_engine_loads_no_torch():
     assert not {"torch", "vllm", "transformers"} & set(loaded)
 
 
-async def test_a_notice_that_the_front_has_given_is_not_repeated(ours):
-    clip = Reader(PROFILE.media, PROFILE.limits).read(ASSETS / "sailboat.mp4")
+async def test_a_notice_that_the_front_has_given_is_not_repeated(ours, tmp_path):
+    with Recording(tmp_path / "still.mp4") as recording:
+        recording.video()
+    clip = Reader(PROFILE.media, PROFILE.limits).read(tmp_path / "still.mp4")
     assert clip.notices
     with front(ours.url) as engine:
         events = await events_of(engine, Conversation((Turn.question("What?", [clip]),)))
