@@ -107,7 +107,11 @@ def _is_packed(model: str) -> bool:
 def _free_ram_bytes() -> int:
     limit = MEMORY_LIMIT.read_text().strip() if MEMORY_LIMIT.is_file() else "max"
     available = psutil.virtual_memory().available
-    return available if limit == "max" else min(available, int(limit))
+    if limit == "max":
+        return available
+    # Not `memory.current`, which counts the page cache too.
+    used = dict(map(str.split, MEMORY_LIMIT.with_name("memory.stat").read_text().splitlines()))
+    return min(available, int(limit) - int(used["anon"]))
 
 
 def _python_headers() -> Path:

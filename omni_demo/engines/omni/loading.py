@@ -53,10 +53,12 @@ class Loaded:
         checkpoint, profile = self._checkpoint, self._profile
         progress("Starting the thinker", None)
         thinker_host = started.enter_context(closing(self._start_thinker()))
+        del self._start_thinker  # the weights are now the host's, and go when it closes
         pipeline = Pipeline(Thinker(thinker_host, prompter, profile.thinker))
         if not profile.text_only:
             progress("Starting the talker", None)
             host = started.enter_context(closing(self._start_talker()))
+            del self._start_talker
             talker = Talker(host, checkpoint, profile.talker, thinker_host.embed)
             progress("Starting code2wav", None)
             weights = self._code2wav_weights

@@ -54,7 +54,8 @@ def test_an_old_driver_or_a_full_card_is_named(tmp_path, monkeypatch, report, sa
 def test_a_container_with_too_little_ram_is_named(tmp_path, monkeypatch):
     least = machine.LEAST_RAM_BYTES
     pretend_gpu(H100, tmp_path, monkeypatch)
-    (limit := tmp_path / "memory.max").write_text("100000000\n")
+    (limit := tmp_path / "memory.max").write_text("300000000\n")
+    (tmp_path / "memory.stat").write_text("anon 200000000\nfile 90000000\n")
     monkeypatch.setattr(machine, "MEMORY_LIMIT", limit)
     monkeypatch.setattr(machine, "LEAST_RAM_BYTES", least)
     assert "6 GB of RAM, and 0.1 GB is free (close other programs" in refusal(monkeypatch)

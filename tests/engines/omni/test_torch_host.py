@@ -1,7 +1,6 @@
 """What is the torch host's own: its cache and graphs, forking, and what it imports or refuses."""
 
 import asyncio
-import gc
 import json
 import os
 import shutil
@@ -165,14 +164,17 @@ async def test_bf16_with_sampling_gives_varied_answers_and_valid_codes(profile):
         assert got.samples.std() > 0.01
 
 
-async def test_text_only_keeps_no_rows_and_closing_frees_the_weights(profile, reference):
+async def test_text_only_keeps_no_rows_and_closing_frees_the_weights(
+    profile, reference, monkeypatch
+):
     with on_torch(profile, text_only=True) as engine:
         got = await answer(engine, MIXED)
         assert engine.pipeline.thinker.host.runner.hidden is None
         weight = weakref.ref(engine.pipeline.thinker.host.model.head.weight)
+        held = []  # as the device's memory is given back
+        monkeypatch.setattr(torch.cuda, "empty_cache", lambda: held.append(weight()))
     assert_same_choices(got.trace("thinker"), reference.think(MIXED, MAX_TOKENS).reply)
-    gc.collect()
-    assert weight() is None
+    assert held == [None]
 
 
 @pytest.mark.parametrize(
