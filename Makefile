@@ -10,6 +10,8 @@ APT_INSTALL := apt-get update -qq && apt-get install -y -qq
 INSTALL := $(UV) pip install --compile-bytecode --python $(BIN)/python --editable
 WITHOUT_VLLM := echo "vLLM did not install, so the GPU will use the torch host." \
 	"To try vLLM again, remove .venv/run-installed." >&2
+# Two processes, between which tests/conftest.py divides the tests. ARGS="-n 0" runs one.
+PYTEST := $(BIN)/pytest -n 2 --dist loadgroup
 
 # Where torch 2.13 has a wheel, which is where every other dependency has one too.
 define REFUSE_UNSUPPORTED
@@ -32,10 +34,10 @@ run: .venv/run-installed
 	$(BIN)/omni-demo serve $(ARGS)
 
 test: lint setup
-	$(BIN)/pytest -m "not slow and not release" $(ARGS)
+	$(PYTEST) -m "not slow and not release" $(ARGS)
 
 test-slow: setup
-	$(BIN)/pytest -m "slow and not release" $(ARGS)
+	$(PYTEST) -m "slow and not release" $(ARGS)
 
 test-release: setup
 	$(BIN)/pytest -m release $(ARGS)

@@ -11,6 +11,17 @@ if not find_spec("vllm"):  # as on a Mac
         *(f"*/omni/test_{name}.py" for name in ON_VLLM),
     ]
 
+FIRST_PROCESS = ("engines/omni", "engines/granite", "engines/cluster", "hosts", "measure")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """Two halves of about equal length, so that few engines are loaded in both processes."""
+    if config.pluginmanager.hasplugin("xdist"):
+        for item in items:
+            is_first = item.nodeid.removeprefix("tests/").startswith(FIRST_PROCESS)
+            item.add_marker(pytest.mark.xdist_group("first" if is_first else "second"))
+
 
 @pytest.fixture(scope="session")
 def tiny_folder(tmp_path_factory):

@@ -71,13 +71,14 @@ class TestServingTheCpuDefault:
 
         eventually(lambda: not under_way())
         cancelled = scrape(cpu)["answers_total:cancelled"]
+        idle_percent = process.cpu_percent(1)  # Gradio's queue polls, and takes 5 to 15
         with unread_request(cpu, messages=messages):
             eventually(lambda: under_way() == 1)
             assert httpx.get(f"{cpu.url}health").status_code == 200
             assert ask(client_of(cpu), user("Hi"), max_tokens=1, timeout=60).choices
         eventually(lambda: not under_way())
         assert scrape(cpu)["answers_total:cancelled"] == cancelled + 1
-        eventually(lambda: process.cpu_percent(0.5) < 10)
+        eventually(lambda: process.cpu_percent(0.5) < idle_percent + 15)
 
     def test_sigterm_in_mid_answer_is_told_plainly(self, cpu):
         """Last, because it ends the server."""
