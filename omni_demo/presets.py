@@ -7,24 +7,20 @@ import zipfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
 import yaml
 from pydantic import (
-    AfterValidator,
-    BeforeValidator,
     Field,
     PositiveInt,
-    StringConstraints,
     ValidationError,
-    ValidationInfo,
     model_validator,
 )
 
 from omni_demo.conversation import Settings
 from omni_demo.errors import InputError
 from omni_demo.profiles.schema import CommonProfile, Skill
-from omni_demo.yaml_files import Section, cause, read_mapping
+from omni_demo.yaml_files import Entry, File, Words, mistakes_in, one_or_many, read_mapping
 
 _PACKAGE = Path(__file__).resolve().parent
 _IN_A_WHEEL = _PACKAGE / "bundled" / "presets"
@@ -36,37 +32,7 @@ SHIPPED_GALLERIES = [
 ]
 
 
-def _beside_the_gallery(typed: Path, info: ValidationInfo) -> Path:
-    folder = (info.context or {}).get("folder", Path())
-    path = folder / str(typed).replace("\\", "/")
-    try:
-        if path.is_file():
-            return path.resolve()
-    except OSError as error:
-        raise ValueError(f"{str(path)!r}: {error.strerror}") from error
-    raise ValueError(f"there is no file {str(path)!r}")
-
-
-def _listed(value: Any) -> Any:
-    return [value] if isinstance(value, str | dict) else value
-
-
-_one_or_many = BeforeValidator(_listed)
-_Words = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
-_File = Annotated[Path, AfterValidator(_beside_the_gallery)]
-
-
-class _Entry(Section):
-    @model_validator(mode="before")
-    @classmethod
-    def _without_blank_keys(cls, entry: Any) -> Any:
-        """`files:` with nothing after it means the same as no `files` line."""
-        if not isinstance(entry, dict):
-            raise ValueError("expected `key: value` lines")
-        return {key: value for key, value in entry.items() if value is not None}
-
-
-class PresetSettings(_Entry):
+class PresetSettings(Entry):
     """What a preset overrides. None leaves the person's own choice."""
 
     voice: str | None = None
@@ -80,12 +46,12 @@ class PresetSettings(_Entry):
         return replace(settings, **self.model_dump(exclude_none=True))
 
 
-class FollowUp(_Entry):
+class FollowUp(Entry):
     """One turn of the person's. A right answer to it holds one of `expect`."""
 
     prompt: str = ""
-    files: Annotated[tuple[_File, ...], _one_or_many] = ()
-    expect: Annotated[tuple[_Words, ...], _one_or_many] = ()
+    files: Annotated[tuple[File, ...], one_or_many] = ()
+    expect: Annotated[tuple[Words, ...], one_or_many] = ()
 
     @model_validator(mode="after")
     def _asks_something(self) -> Self:
@@ -97,12 +63,12 @@ class FollowUp(_Entry):
 class Preset(FollowUp):
     """The turn that opens a conversation, its card, and the turns that follow it."""
 
-    name: _Words
-    title: _Words
-    cover: _File | None = None
-    needs: Annotated[frozenset[Skill], _one_or_many] = frozenset()
+    name: Words
+    title: Words
+    cover: File | None = None
+    needs: Annotated[frozenset[Skill], one_or_many] = frozenset()
     settings: PresetSettings = PresetSettings()
-    follow_ups: Annotated[tuple[FollowUp, ...], _one_or_many] = ()
+    follow_ups: Annotated[tuple[FollowUp, ...], one_or_many] = ()
 
     def lacking(self, profile: CommonProfile) -> list[Skill]:
         """What it needs and the profile lacks. It may hold a picture and not say so."""
@@ -114,9 +80,9 @@ class Preset(FollowUp):
         return sorted(lacking)
 
 
-class _GalleryFile(_Entry):
-    title: _Words
-    presets: Annotated[tuple[Preset, ...], _one_or_many]
+class _GalleryFile(Entry):
+    title: Words
+    presets: Annotated[tuple[Preset, ...], one_or_many]
 
 
 @dataclass(frozen=True)
@@ -174,23 +140,9 @@ def _read_gallery(path: Path) -> Gallery:
     try:
         checked = _GalleryFile.model_validate(content, context={"folder": path.parent})
     except ValidationError as error:
-        mistakes = [
-            InputError(f"{path}: {_place(problem['loc'], content)}: {cause(problem)}.")
-            for problem in error.errors()
-        ]
-        raise ExceptionGroup(str(path), mistakes) from error
+        lines = mistakes_in(content, "preset", error)
+        raise ExceptionGroup(str(path), [InputError(f"{path}: {m}") for m in lines]) from error
     return Gallery(checked.title, checked.presets)
-
-
-def _place(keys: tuple[int | str, ...], content: dict[str, Any]) -> str:
-    """`preset 'receipt': files 2`, from pydantic's `('presets', 0, 'files', 1)`."""
-    words = [f" {key + 1}" if isinstance(key, int) else f": {key}" for key in keys]
-    match keys:
-        case ("presets", int(index), *_):
-            entry = _listed(content["presets"])[index]
-            name = entry.get("name") if isinstance(entry, dict) else None
-            words[:2] = [f"preset {name or index + 1!r}"]
-    return "".join(words).removeprefix(": ")
 
 
 def _claim_names(gallery: Gallery, path: Path, owners: Mapping[str, Path]) -> dict[str, Path]:

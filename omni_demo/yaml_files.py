@@ -1,10 +1,19 @@
-"""Reading the YAML files that people write: profiles and galleries."""
+"""Reading and checking the files that people write: profiles, galleries and cases."""
 
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import yaml
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    StringConstraints,
+    ValidationError,
+    ValidationInfo,
+    model_validator,
+)
 from pydantic_core import ErrorDetails
 
 from omni_demo.errors import InputError
@@ -32,6 +41,36 @@ class Section(BaseModel):
     """Part of a YAML file. An unknown key is an error, because it is usually a misspelling."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class Entry(Section):
+    @model_validator(mode="before")
+    @classmethod
+    def _without_blank_keys(cls, entry: Any) -> Any:
+        """`files:` with nothing after it means the same as no `files` line."""
+        if not isinstance(entry, dict):
+            raise ValueError("expected `key: value` lines")
+        return {key: value for key, value in entry.items() if value is not None}
+
+
+def _in_the_folder(typed: Path, info: ValidationInfo) -> Path:
+    folder = (info.context or {}).get("folder", Path())
+    path = folder / str(typed).replace("\\", "/")
+    try:
+        if path.is_file():
+            return path.resolve()
+    except OSError as error:
+        raise ValueError(f"{str(path)!r}: {error.strerror}") from error
+    raise ValueError(f"there is no file {str(path)!r}")
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str | dict) else value
+
+
+one_or_many = BeforeValidator(_listed)
+Words = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+File = Annotated[Path, AfterValidator(_in_the_folder)]  # named from the file that lists it
 
 
 class _Loader(yaml.SafeLoader):
@@ -88,6 +127,21 @@ def describe(error: ValidationError) -> str:
     return "; ".join(
         f"{'.'.join(map(str, problem['loc']))}: {cause(problem)}" for problem in error.errors()
     )
+
+
+def mistakes_in(content: dict[str, Any], noun: str, error: ValidationError) -> list[str]:
+    """A line for each mistake in a file that lists named entries, such as presets."""
+    lines = []
+    for problem in error.errors():
+        # `preset 'receipt': files 2`, from pydantic's `('presets', 0, 'files', 1)`.
+        place = [f" {key + 1}" if isinstance(key, int) else f": {key}" for key in problem["loc"]]
+        match problem["loc"]:
+            case (str(entries), int(index), *_) if entries == f"{noun}s":
+                entry = _listed(content[entries])[index]
+                name = entry.get("name") if isinstance(entry, dict) else None
+                place[:2] = [f"{noun} {name or index + 1!r}"]
+        lines.append(f"{''.join(place).removeprefix(': ')}: {cause(problem)}.")
+    return lines
 
 
 def cause(problem: ErrorDetails) -> str:

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from omni_demo.cli import ask, bench, check, deploy, inspect, models, serve
+from omni_demo.cli import ask, bench, check, deploy, evaluate, inspect, models, serve
 from omni_demo.errors import InputError, OmniError
 from omni_demo.terminal import say
 
@@ -19,6 +19,7 @@ app.command()(ask.ask)
 app.command()(inspect.inspect)
 app.command()(models.models)
 app.command()(check.check)
+app.command("eval")(evaluate.evaluate)
 app.command()(bench.bench)
 app.command()(deploy.deploy)
 

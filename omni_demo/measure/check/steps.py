@@ -17,7 +17,7 @@ from omni_demo.hosts.memory import GB
 from omni_demo.measure.check import speech
 from omni_demo.measure.check.engine_process import Ask, EngineProcess, Loader
 from omni_demo.measure.check.report import Finding, guarded, public
-from omni_demo.measure.check.words import first_held
+from omni_demo.measure.check.words import judge
 from omni_demo.media import Reader
 from omni_demo.presets import SHIPPED_GALLERIES, Preset, load_galleries
 from omni_demo.profiles import GraniteProfile, OmniProfile, Profile, RemoteProfile
@@ -160,10 +160,8 @@ def _judged(name: str, reply: Answer, expected: Sequence[str], notices: list[str
     text, noted = reply.text.strip(), "".join(f" {notice}" for notice in notices)
     if not text:
         return Finding(name, "fail", f"The answer is empty.{noted}")
-    if not expected:
-        return Finding(name, "info", f"Answered, with no `expect` to judge it by.{noted}")
-    if phrase := first_held(text, expected):
-        return Finding(name, "pass", f'Holds "{phrase}".{noted}')
-    wanted = " or ".join(f'"{phrase}"' for phrase in expected)
+    right, why = judge(text, expected)
+    if right is not False:
+        return Finding(name, "pass" if right else "info", f"{why}.{noted}")
     cut = ", cut off at max_tokens," if reply.done and reply.done.finish == "length" else ""
-    return Finding(name, "fail", f'Expected {wanted}, but got{cut} "{text}".{noted}')
+    return Finding(name, "fail", f'{why}, but got{cut} "{text}".{noted}')

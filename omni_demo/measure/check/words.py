@@ -1,7 +1,7 @@
-"""Text as a list of words, the same however its case, accents and numbers were written."""
+"""The judge of `check` and `eval`: it compares words, whatever their case, accents and numerals."""
 
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import regex
 from text_to_num import alpha2digit
@@ -44,6 +44,23 @@ def first_held(text: str, phrases: Iterable[str]) -> str | None:
         if any(f" {wanted}{end} " in spaced for end in endings) if wanted else phrase in text:
             return phrase
     return None
+
+
+def judge(
+    answer: str, expect: Sequence[str], reject: Sequence[str] = ()
+) -> tuple[bool | None, str]:
+    """Whether the answer is right, or None with nothing to judge it by; and why."""
+    if not (expect or reject):
+        return None, "Answered, with no `expect` to judge it by"
+    if not answer.strip():
+        return False, "The answer is empty"
+    if phrase := first_held(answer, reject):
+        return False, f'Holds "{phrase}", which is rejected'
+    if not expect:
+        return True, "Holds nothing that is rejected"
+    if phrase := first_held(answer, expect):
+        return True, f'Holds "{phrase}"'
+    return False, "Expected " + " or ".join(f'"{phrase}"' for phrase in expect)
 
 
 def _shortest(number: str) -> str:
