@@ -35,7 +35,7 @@ HEADERS = {
 
 @dataclass(frozen=True, kw_only=True)
 class Access:
-    """What the owner chose. docs/page.md has the table of who then gets in."""
+    """What the owner chose. docs/serving.md has the table of who then gets in."""
 
     auth: tuple[str, str] | None = None
     api_key: str | None = None

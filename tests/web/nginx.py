@@ -1,4 +1,4 @@
-"""A real nginx in front of the app, set up by the block in docs/page.md."""
+"""A real nginx in front of the app, set up by the block in docs/serving.md."""
 
 import os
 import re
@@ -50,7 +50,7 @@ CERTIFY = (
 
 
 def documented(language):
-    return re.search(f"```{language}\n(.*?)\n```", (ROOT / "docs/page.md").read_text(), re.S)[1]
+    return re.search(f"```{language}\n(.*?)\n```", (ROOT / "docs/serving.md").read_text(), re.S)[1]
 
 
 def config(port, server, folder):
