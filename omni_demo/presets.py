@@ -92,7 +92,10 @@ class Gallery:
 
 
 def load_galleries(folders: Sequence[Path]) -> tuple[list[Gallery], list[str]]:
-    """The galleries that load, in the order of their file names, and one line for each problem."""
+    """The galleries that load, in the order of their file names, and one line for each problem.
+
+    A gallery's own file may stand in place of a folder.
+    """
     paths: dict[Path, Path] = {}  # by where it really is, so that a file named twice loads once
     problems: list[str] = []
     for folder in folders:
@@ -115,7 +118,7 @@ def load_galleries(folders: Sequence[Path]) -> tuple[list[Gallery], list[str]]:
 
 
 def _gallery_files(folder: Path) -> list[Path]:
-    if folder in SHIPPED_GALLERIES:
+    if folder.is_file():
         return [folder]
     try:
         paths = [

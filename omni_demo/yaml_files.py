@@ -1,4 +1,4 @@
-"""Reading and checking the files that people write: profiles, galleries and cases."""
+"""Reading and checking the files that people write: profiles, galleries, site files and cases."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -24,6 +24,7 @@ _CAUSES = {
     "string_too_short": "needs a value",
     "tuple_type": "expected a list",
     "frozen_set_type": "expected a list",
+    "dict_type": "expected `key: value` lines",
     "path_type": "expected a file's path",
     "string_type": "expected text; put it in quotes",
 }

@@ -37,6 +37,12 @@ Presets = Annotated[
     list[Path] | None,
     typer.Option(metavar="DIR", envvar="OMNI_PRESETS", help="A folder of your own galleries."),
 ]
+Site = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="FILE", envvar="OMNI_SITE", help="A YAML file with your title, logo and galleries."
+    ),
+]
 
 
 def load(
