@@ -23,8 +23,19 @@ class Gpu:
     driver: int  # its major version
 
 
+# The least that ZeroGPU lends. It is attached only during a call, so nvidia-smi cannot be asked.
+ZERO_GPU = Gpu("ZeroGPU", 48 * 10**9, capability=9.0, driver=580)
+
+
+def on_zero_gpu() -> bool:
+    """Whether this is a Space whose GPU is lent for each call. `spaces` reads the same variable."""
+    return os.environ.get("SPACES_ZERO_GPU", "").lower() in ("1", "t", "true")
+
+
 def find_gpu() -> Gpu | None:
     """The first visible NVIDIA GPU."""
+    if on_zero_gpu():
+        return ZERO_GPU
     device = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0].strip()
     if not shutil.which("nvidia-smi") or device in ("", "-1"):
         return None

@@ -12,7 +12,7 @@ from typing import TypeVar
 
 import psutil
 
-from omni_demo.hosts.gpu import BF16_CAPABILITY, Gpu, find_gpu
+from omni_demo.hosts.gpu import BF16_CAPABILITY, ZERO_GPU, Gpu, find_gpu
 from omni_demo.hosts.memory import GB, cannot_run, too_small
 from omni_demo.profiles.schema import HostedProfile, HostName, OmniProfile
 
@@ -47,6 +47,8 @@ def obstacle(profile: HostedProfile, gpu: Gpu | None) -> str | None:
 def vllm_obstacle(profile: HostedProfile, gpu: Gpu | None) -> str | None:
     if _device(profile) != "auto":
         return "only the torch host takes a profile's `device`"
+    if gpu == ZERO_GPU:
+        return "vLLM cannot run on ZeroGPU"
     if not find_spec("vllm"):
         return "vLLM (this package's `gpu` extra) is not installed"
     return _triton_obstacle() if gpu and profile.least_gigabytes else None
