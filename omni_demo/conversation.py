@@ -1,6 +1,6 @@
 """What goes into an engine (turns and settings) and what comes out (events, and their Answer)."""
 
-from collections.abc import AsyncGenerator, Iterable
+from collections.abc import AsyncGenerator, Iterable, Mapping
 from contextlib import aclosing
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -152,6 +152,8 @@ class Done:
     prompt_tokens: int
     reply_tokens: int
     finish: Literal["stop", "length"]
+    # By digest: the width and height at which the model read a picture, or a clip's frames.
+    sizes: Mapping[str, tuple[int, int]] = field(default_factory=dict)
 
     def cut_notice(self, max_tokens: int, how_to_raise: str) -> str:
         """What a front end says of an answer that ended at its length."""

@@ -2,9 +2,9 @@
 
 import asyncio
 import math
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from omni_demo.conversation import Conversation, Done, Event, Part, Settings, Turn
@@ -49,6 +49,7 @@ class Reply:
     prompt_tokens: int
     reply_tokens: int
     finish: Literal["stop", "length"]
+    sizes: Mapping[str, tuple[int, int]] = field(default_factory=dict)  # as in Done
 
 
 class AdmissionQueue:
