@@ -1,6 +1,7 @@
 """Make an answer at its own pace, apart from its reader and from the event loop."""
 
 import asyncio
+import contextvars
 import logging
 import threading
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
@@ -55,6 +56,6 @@ async def in_thread(
         raise InterruptedError
 
     try:
-        return await loop.run_in_executor(threads, run)
+        return await loop.run_in_executor(threads, contextvars.copy_context().run, run)
     finally:
         cancelled.set()

@@ -13,7 +13,7 @@ class Stopwatch:
 
     def __init__(self) -> None:
         self._started = time.perf_counter()
-        self._spans: list[Span] = []
+        self.spans: list[Span] = []
         self._first_text_s: float | None = None
         self._last_text_s: float | None = None
         self._first_sound_s: float | None = None
@@ -24,7 +24,7 @@ class Stopwatch:
 
     def add(self, stage: str, start_s: float) -> None:
         """Record a stage's work from `start_s` until now."""
-        self._spans.append(Span(stage, start_s, self.now()))
+        self.spans.append(Span(stage, start_s, self.now()))
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
@@ -51,7 +51,7 @@ class Stopwatch:
             first_sound_s=self._first_sound_s,
             text_done_s=self._last_text_s,
             total_s=now,
-            spans=tuple(sorted(self._spans, key=lambda span: span.start_s)),
+            spans=tuple(sorted(self.spans, key=lambda span: span.start_s)),
             playback_wait_s=self._playback.wait_s(now),
             gaps=self._playback.gaps(now),
         )

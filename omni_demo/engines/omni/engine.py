@@ -21,7 +21,7 @@ from omni_demo.engines.omni.qwen2_5.prompt import Prompter
 from omni_demo.engines.omni.scheduling import Scheduler
 from omni_demo.engines.omni.transcript_fallback import TranscriptFallback
 from omni_demo.engines.protocol import Abilities, Progress, no_progress
-from omni_demo.engines.relay import in_thread
+from omni_demo.engines.relay import Emit, in_thread
 from omni_demo.engines.speech.language import Language
 from omni_demo.errors import EngineError, InputError
 from omni_demo.hosts.loop import could_not_start
@@ -88,7 +88,6 @@ class OmniEngine:
         self._fallback.close()
 
     async def _respond(self, request: Request, prefill_only: bool = False) -> Reply:
-        scheduler = self._scheduler or await asyncio.to_thread(self._started, no_progress)
         voice, emit = request.voice(self.abilities.voices), request.emit
         settings = replace(request.settings, speak=voice is not None)
         budget = ContextBudget(self._profile, self._prompter, settings)
@@ -108,12 +107,17 @@ class OmniEngine:
                 prefill_only=prefill_only,
                 stopwatch=request.stopwatch,
             )
-            await scheduler.run(job, emit)
+            await self._run(job, emit)
         if job.finish == "length" and max_tokens < request.max_tokens:
             emit(Notice(f"The context had room for only {max_tokens} tokens of answer."))
         if voice is not None and await asyncio.to_thread(self._is_foreign, job.tokens):
             emit(Notice(f"{voice} was not trained to speak this language, and may garble it."))
         return Reply(given, len(prompt), len(job.tokens), job.finish or "stop")
+
+    async def _run(self, job: Job, emit: Emit) -> None:
+        """The one part of an answer that needs the device."""
+        scheduler = self._scheduler or await asyncio.to_thread(self._started, no_progress)
+        await scheduler.run(job, emit)
 
     def _is_foreign(self, tokens: list[int]) -> bool:
         text, spoken = self._prompter.tokenizer.decode(tokens), self._profile.spoken_languages
