@@ -31,10 +31,13 @@ class Picture:
     width: int  # as a viewer shows it, before any shrinking
     height: int
     notices: tuple[str, ...] = ()
+    # Print that is lost in `pixels` is kept in one of two ways, by the kind of budget.
+    detail: Pixels | None = None  # a larger copy, for OCR
+    tiles: tuple["Picture", ...] = ()  # a long picture in parts, each within the budget
 
     @cached_property
     def digest(self) -> str:
-        return _digest("picture", self.pixels)
+        return _digest("picture", *arrays(self))
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,7 +93,8 @@ class Plan:
 def arrays(media: Media) -> list[np.ndarray]:
     match media:
         case Picture():
-            return [media.pixels]
+            detail = [] if media.detail is None else [media.detail]
+            return [media.pixels, *detail, *(tile.pixels for tile in media.tiles)]
         case Sound():
             return [media.samples]
         case Clip():

@@ -34,9 +34,10 @@ class Budget(Section):
 
 
 class SelectiveBudget(Budget):
-    """For a model that takes only a few frames, and is told the time of each."""
+    """For a model that takes only a few frames, with their times, and reads by OCR."""
 
     candidate_frames: PositiveInt = 32  # of which it is shown those that differ most
+    ocr_pixels: PositiveInt = 4_000_000  # small print needs more than the model is shown
 
 
 def duration(seconds: float) -> str:

@@ -8,6 +8,7 @@ import struct
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from typing import BinaryIO
 
@@ -31,7 +32,7 @@ from omni_demo.media.limits import (
     too_many_pixels,
 )
 from omni_demo.media.pixels import to_rgb
-from omni_demo.media.sampling import Size, fitted, sample_times, shrunk
+from omni_demo.media.sampling import Size, as_picture, fitted, legible_size, sample_times, shrunk
 from omni_demo.media.truncation import heif_is_cut_short
 
 pillow_heif.register_heif_opener()
@@ -77,7 +78,8 @@ def plan_picture(file: BinaryIO, budget: Budget, limits: Limits) -> Plan | None:
     if is_animation:  # only decoding tells its length
         kept_pixels = budget.max_frames * min(pixels, budget.frame_pixels)
     else:
-        kept_pixels = min(pixels, budget.picture_pixels)
+        small, legible = min(pixels, budget.picture_pixels), legible_size(image.size, budget)
+        kept_pixels = small + math.prod(legible) * (math.prod(legible) > small)
     return Plan(decode, decoded_bytes=3 * kept_pixels, working_bytes=4 * copies * pixels)
 
 
@@ -113,7 +115,7 @@ def _decode_still(file: BinaryIO, budget: Budget, limits: Limits) -> Picture:
     if image.format in PAGED_FORMATS and getattr(image, "is_animated", False):
         notices.append("it holds several pages or pictures, and only the first was used.")
     stored_size = image.size
-    size = shrunk(stored_size, budget.picture_pixels)
+    size = legible_size(stored_size, budget)
     try:
         _load(image, size)
     except BROKEN:
@@ -133,7 +135,8 @@ def _decode_still(file: BinaryIO, budget: Budget, limits: Limits) -> Picture:
     transfer, primaries = _colour_tags(file, image)
     if transfer in HDR_TRANSFERS:
         pixels = tone_mapped(pixels, transfer, primaries)
-    return Picture("", pixels, *_upright_size(image, stored_size), tuple(notices))
+    picture = as_picture(pixels, _upright_size(image, stored_size), budget)
+    return replace(picture, notices=tuple(notices))
 
 
 def _load(image: ImageFile, size: Size) -> None:

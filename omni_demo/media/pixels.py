@@ -13,9 +13,11 @@ from PIL import Image
 from omni_demo.errors import InputError
 from omni_demo.media.forms import Pixels
 from omni_demo.media.hdr import HDR_TRANSFERS, tone_mapped
-from omni_demo.media.sampling import Size
+from omni_demo.media.sampling import Size, shrunk
 
 STRIP_PIXELS = 1_000_000
+WHITE, BLACK, GREY = 255, 0, 128
+LEAST_CONTRAST = 64  # levels of grey, between ink and what is behind it
 
 # Colour spaces go by their numbers in ITU-T H.273.
 RESERVED = 3  # written by mistake, where nothing was meant
@@ -39,10 +41,11 @@ def to_rgb(image: Image.Image, size: Size) -> Image.Image:
     width, height = image.width / factor, image.height / factor
     reduced = Image.new("RGB", (math.ceil(width), math.ceil(height)))
     levels = _deep_grey_levels(image)
+    backdrop = WHITE if levels else _backdrop(image)
     for top, strip in _strips(image, factor):
         if levels:
             strip = _to_8_bits(strip, *levels)
-        reduced.paste(_over_white(strip).reduce(factor), (0, top // factor))
+        reduced.paste(_over(backdrop, strip).reduce(factor), (0, top // factor))
     return reduced.resize(size, Image.Resampling.LANCZOS, box=(0, 0, width, height))
 
 
@@ -73,10 +76,30 @@ def _to_8_bits(image: Image.Image, black: float, white: float) -> Image.Image:
     return Image.fromarray(grey.round().astype(np.uint8))
 
 
-def _over_white(image: Image.Image) -> Image.Image:
+def _backdrop(image: Image.Image) -> int:
+    """The grey to put behind what is transparent: white, unless the ink would vanish on it."""
+    if not image.has_transparency_data:
+        return WHITE
+    sample = image.resize(shrunk(image.size, STRIP_PIXELS), Image.Resampling.NEAREST)
+    grey, alpha = map(np.asarray, sample.convert("RGBA").convert("LA").split())
+    is_ink = alpha > alpha.max() // 2
+    around = np.pad(is_ink, 1, mode="edge")
+    is_inside = around[:-2, 1:-1] & around[2:, 1:-1] & around[1:-1, :-2] & around[1:-1, 2:]
+    outline = grey[is_ink & ~is_inside]
+
+    def lost(ink: np.ndarray, backdrop: int) -> float:
+        return float(np.mean(np.abs(ink.astype(np.int16) - backdrop) < LEAST_CONTRAST))
+
+    if not outline.size or lost(outline, WHITE) < 0.02:
+        return WHITE
+    # The inside counts too: dark letters may have a pale fringe.
+    return min((WHITE, BLACK, GREY), key=lambda b: lost(outline, b) + lost(grey[is_ink], b))
+
+
+def _over(backdrop: int, image: Image.Image) -> Image.Image:
     if image.has_transparency_data:
-        white = Image.new("RGBA", image.size, "white")
-        image = Image.alpha_composite(white, image.convert("RGBA"))
+        behind = Image.new("RGBA", image.size, (backdrop, backdrop, backdrop))
+        image = Image.alpha_composite(behind, image.convert("RGBA"))
     return image.convert("RGB")
 
 

@@ -25,7 +25,15 @@ from omni_demo.media.cancelling import (
     cancelled_by,
     stop_if_cancelled,
 )
-from omni_demo.media.forms import SOUND_BYTES_PER_SECOND, Clip, Media, Plan, arrays, decoded_bytes
+from omni_demo.media.forms import (
+    SOUND_BYTES_PER_SECOND,
+    Clip,
+    Media,
+    Picture,
+    Plan,
+    arrays,
+    decoded_bytes,
+)
 from omni_demo.media.limits import UNREADABLE, Budget, Limits, duration, too_many_bytes
 from omni_demo.media.pictures import plan_picture
 from omni_demo.media.recordings import plan_recording
@@ -201,6 +209,9 @@ def _named(media: Form, name: str) -> Form:
     changes: dict = {"name": name, "notices": tuple(f"{name}: {each}" for each in media.notices)}
     if isinstance(media, Clip) and media.soundtrack:
         changes["soundtrack"] = _named(media.soundtrack, name)
+    if isinstance(media, Picture):
+        parts = enumerate(media.tiles, start=1)
+        changes["tiles"] = tuple(_named(tile, f"{name}, part {number}") for number, tile in parts)
     named = dataclasses.replace(media, **changes)
     vars(named)["digest"] = media.digest
     return named

@@ -1,4 +1,4 @@
-"""Which moments of a video a model is shown, and at what size."""
+"""Which moments of a video a model is shown, and at what size it is shown any picture."""
 
 import bisect
 import math
@@ -9,7 +9,7 @@ from typing import TypeVar
 import numpy as np
 from PIL import Image
 
-from omni_demo.media.forms import Clip, Pixels
+from omni_demo.media.forms import Clip, Picture, Pixels
 from omni_demo.media.limits import Budget, SelectiveBudget, duration
 
 CANDIDATES_PER_SECOND = 2  # at most, so that a short clip stays quick to read
@@ -17,6 +17,9 @@ KEY_FRAME_SECONDS = 1.1  # phones write one about every second
 SHORT_SECONDS = 4  # so short a clip has too few key frames, and is quick to decode anyway
 GRID = 64  # cells a side: averaging over a cell removes noise, and keeps a changed word
 VISIBLE_LEVELS = 10  # of 255, in any one cell
+SCREEN_ASPECT = 2.25  # a tall phone's. A longer picture is several screens
+MOST_SCREENS = 6  # of one file, each with a picture's budget: Omni's context holds that with ease
+TILE_OVERLAP = 0.05  # so that a line of text at a seam is whole in one tile
 
 Size = tuple[int, int]  # (width, height)
 Frame = TypeVar("Frame")
@@ -27,6 +30,37 @@ def shrunk(size: Size, max_pixels: int) -> Size:
     scale = min(1.0, math.sqrt(max_pixels / math.prod(size)))
     width, height = (min(max(1, int(side * scale)), max_pixels) for side in size)
     return width, height
+
+
+def screens(size: Size) -> float:
+    return max(1, max(size) / min(size) / SCREEN_ASPECT)
+
+
+def legible_size(size: Size, budget: Budget) -> Size:
+    """The size of a picture's `detail`, or of its `tiles` together."""
+    if isinstance(budget, SelectiveBudget):
+        most = max(budget.picture_pixels, budget.ocr_pixels)
+        return shrunk(size, round(most * min(screens(size), MOST_SCREENS)))
+    count = min(round(screens(size)), MOST_SCREENS)
+    return shrunk(size, round(budget.picture_pixels * (count - (count - 1) * TILE_OVERLAP)))
+
+
+def as_picture(legible: Pixels, size: Size, budget: Budget) -> Picture:
+    """From upright pixels of `legible_size`. `size` is the picture's own."""
+    height, width, _ = legible.shape
+    if width * height <= budget.picture_pixels:
+        return Picture("", legible, *size)
+    small_size = shrunk(size, budget.picture_pixels)
+    small = np.asarray(Image.fromarray(legible).resize(small_size, Image.Resampling.LANCZOS))
+    if isinstance(budget, SelectiveBudget):
+        return Picture("", small, *size, detail=legible)
+    length, span = max(width, height), max(1, budget.picture_pixels // min(width, height))
+    count = min(1 + math.ceil((length - span) / (span * (1 - TILE_OVERLAP))), MOST_SCREENS)
+    parts = (
+        slice(start, start + span) for start in np.linspace(0, length - span, count, dtype=int)
+    )
+    tiles = (legible[part] if height > width else legible[:, part].copy() for part in parts)
+    return Picture("", small, *size, tiles=tuple(Picture("", t, *t.shape[1::-1]) for t in tiles))
 
 
 def sample_times(seconds: float, budget: Budget) -> tuple[float, ...]:
