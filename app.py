@@ -1,8 +1,10 @@
-"""What Spaces and `python app.py` start. Takes the options of `omni-demo serve`."""
+"""The Gradio app. `python app.py` takes the options of `omni-demo serve`; see docs/serving.md."""
 
 import sys
 
-from omni_demo.cli import main
+import omni_demo
+
+demo = omni_demo.create_demo(sys.argv[1:] if __name__ == "__main__" else [])
 
 if __name__ == "__main__":
-    main(["serve", *sys.argv[1:]])
+    demo.launch()

@@ -11,9 +11,21 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from omni_demo.conversation import Done, Heard, Notice, Speech, Text
     from omni_demo.errors import EngineError, InputError
+    from omni_demo.gradio_app import create_demo, mount
     from omni_demo.library import load
 
-__all__ = ["Done", "EngineError", "Heard", "InputError", "Notice", "Speech", "Text", "load"]
+__all__ = [
+    "Done",
+    "EngineError",
+    "Heard",
+    "InputError",
+    "Notice",
+    "Speech",
+    "Text",
+    "create_demo",
+    "load",
+    "mount",
+]
 
 # These libraries report to their makers unless told not to, and some read it only on import.
 os.environ.setdefault("GRADIO_ANALYTICS_ENABLED", "False")
@@ -31,4 +43,5 @@ def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     homes = {"load": "library", "EngineError": "errors", "InputError": "errors"}
+    homes |= {"create_demo": "gradio_app", "mount": "gradio_app"}
     return getattr(importlib.import_module(f"{__name__}.{homes.get(name, 'conversation')}"), name)

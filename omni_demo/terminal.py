@@ -17,6 +17,7 @@ from omni_demo.conversation import (
     Working,
 )
 from omni_demo.engines.protocol import Progress
+from omni_demo.errors import InputError, OmniError
 from omni_demo.measure.rows import Row
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -29,6 +30,19 @@ def as_text(text: str) -> str:
 
 def say(line: str) -> None:
     print(as_text(line).replace("\n", r"\n"), file=sys.stderr)
+
+
+@contextmanager
+def exit_on_error() -> Iterator[None]:
+    """One line and an exit status, in place of a traceback: 2 for bad input, or else 1."""
+    try:
+        yield
+    except OSError as error:
+        say(f"{error.filename}: {error.strerror}." if error.filename else str(error))
+        sys.exit(2 if error.filename else 1)
+    except OmniError as error:
+        say(str(error))
+        sys.exit(2 if isinstance(error, InputError) else 1)
 
 
 @contextmanager

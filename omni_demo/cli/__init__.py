@@ -1,12 +1,9 @@
 """The `omni-demo` command. Results go to standard output; progress and logs to standard error."""
 
-import sys
-
 import typer
 
 from omni_demo.cli import ask, bench, check, deploy, evaluate, inspect, models, serve
-from omni_demo.errors import InputError, OmniError
-from omni_demo.terminal import say
+from omni_demo.terminal import exit_on_error
 
 app = typer.Typer(
     help="Photos, video and voice in; streamed speech and text out.",
@@ -25,11 +22,5 @@ app.command()(deploy.deploy)
 
 
 def main(arguments: list[str] | None = None) -> None:
-    try:
+    with exit_on_error():
         app(arguments)
-    except OSError as error:
-        say(f"{error.filename}: {error.strerror}." if error.filename else str(error))
-        sys.exit(2 if error.filename else 1)
-    except OmniError as error:
-        say(str(error))
-        sys.exit(2 if isinstance(error, InputError) else 1)

@@ -16,10 +16,20 @@ from omni_demo.profiles import Profile
 
 
 def serve(
+    context: typer.Context,
     model: Model = None,
     host_engine: HostEngine = None,
-    host: Annotated[str, typer.Option(help="Use 0.0.0.0 to let other machines in.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535)] = 7860,
+    host: Annotated[
+        str,
+        typer.Option(envvar="GRADIO_SERVER_NAME", help="Use 0.0.0.0 to let other machines in."),
+    ] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, envvar="GRADIO_SERVER_PORT")] = 7860,
+    share: Annotated[
+        bool | None,
+        typer.Option(
+            "--share", envvar="GRADIO_SHARE", help="Open a public link, behind a password."
+        ),
+    ] = None,
     auth: Annotated[
         str | None,
         typer.Option(metavar="USER:PASSWORD", envvar="OMNI_AUTH", help="Ask visitors to sign in."),
@@ -54,6 +64,7 @@ def serve(
     """Serve the page and the API."""
     from omni_demo.web import server
     from omni_demo.web.guard import Access, host_name
+    from omni_demo.web.host import EngineHost
 
     # A value pasted into a Space's settings, or read from a file, often ends in a line break.
     user, _, password = (auth or "").rstrip("\r\n").partition(":")
@@ -63,7 +74,7 @@ def serve(
         raise InputError("--api-key is empty.")
     if ray_address and not replicas:
         raise InputError("--ray-address needs --replicas.")
-    names = ",".join([host, os.environ.get("SPACE_HOST", ""), *(allow_host or [])])
+    names = ",".join([os.environ.get("SPACE_HOST", ""), *(allow_host or [])])
     access = Access(
         auth=(user, password) if auth else None,
         api_key=api_key,
@@ -79,12 +90,16 @@ def serve(
 
         return ClusterEngine(profile, progress, replicas, ray_address)
 
-    status = server.serve(
-        profile,
-        host=host,
-        port=port,
+    setup = server.Setup(
+        profile=profile,
+        engines=EngineHost(partial(load, profile, remarks, loader=start)),
         access=access,
         gallery_folders=[BUILT_IN_GALLERIES, *(presets or [])],
-        load=partial(load, profile, remarks, loader=start),
+        host=host,
+        port=port,
+        share=share,
     )
-    raise typer.Exit(status)
+    if context.obj:  # `create_demo` reads the options through this command, and launches nothing
+        context.obj(setup)
+    else:
+        server.build(setup).launch()

@@ -1,37 +1,29 @@
-"""Every route, behind the guard."""
+"""Every route, behind the guard. Gradio's own app gets only what these routes hand on to it."""
 
-import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from fastapi import FastAPI, Response, WebSocket
+from fastapi import FastAPI, Response
 from fastapi.responses import JSONResponse
 from fastapi.staticfiles import StaticFiles
+from gradio.routes import App
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from starlette._utils import get_route_path
+from starlette.types import ASGIApp, Receive, Scope, Send
 
-from omni_demo.web.covers import cover_routes
-from omni_demo.web.files import file_routes
-from omni_demo.web.guard import Access, Guard
+from omni_demo.web.gradio_routes import GRADIO, Gradio, gradio_routes
+from omni_demo.web.guard import Guard
 from omni_demo.web.openai.routes import openai_routes
-from omni_demo.web.page import mount_page
-from omni_demo.web.session import attend
-from omni_demo.web.site import Site
-from omni_demo.web.uploads import upload_routes
+from omni_demo.web.page import page_routes
+from omni_demo.web.sign_in import sign_in_routes
+
+if TYPE_CHECKING:
+    from omni_demo.web.demo import Demo
 
 
-def create_app(site: Site, access: Access) -> FastAPI:
-    @asynccontextmanager
-    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        expiry = asyncio.create_task(site.expire_chats())
-        yield
-        expiry.cancel()
-
-    app = FastAPI(lifespan=lifespan, openapi_url=None)
-    sign_in = access.sign_in()
-    app.add_middleware(Guard, access=access, sign_in=sign_in)
-    if sign_in:
-        app.add_route("/login", sign_in.take_form, ["POST"])
+def create_app(demo: "Demo") -> Guard:
+    site, access = demo.site, demo.setup.access
+    app = FastAPI(openapi_url=None, redirect_slashes=False)
 
     @app.api_route("/health", methods=["GET", "HEAD"])
     async def health() -> JSONResponse:
@@ -43,14 +35,37 @@ def create_app(site: Site, access: Access) -> FastAPI:
         text = generate_latest(site.engines.metrics.registry)
         return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
-    @app.websocket("/socket")
-    async def socket(socket: WebSocket) -> None:
-        await attend(socket, site)
-
+    sign_in = access.sign_in()
+    app.include_router(sign_in_routes(sign_in))
     app.include_router(openai_routes(site))
-    app.include_router(upload_routes(site))
-    app.include_router(cover_routes(site))
-    app.include_router(file_routes(site))
+    app.include_router(page_routes(site))
+    app.include_router(gradio_routes(demo))
     app.mount("/page", StaticFiles(directory=Path(__file__).parent / "static"))
-    mount_page(app, site)
-    return app
+    return Guard(app, access, sign_in)
+
+
+def put_in_front(app: App) -> None:
+    """Send each request to the guard first.
+
+    Middleware would come too late: Gradio puts its own outside it, and that lets any origin in.
+    """
+    build_gradios = app.build_middleware_stack
+
+    def build() -> ASGIApp:
+        gradios = build_gradios()
+
+        async def front(scope: Scope, receive: Receive, send: Send) -> None:
+            if scope["type"] == "lifespan":
+                return await gradios(scope, receive, send)
+            path = get_route_path(scope)
+            if path == "/gradio_api/startup-events" and not app.startup_events_triggered:
+                return await gradios(scope, receive, send)  # `launch` calls it, with no sign-in
+            # Nothing within sees a mount's prefix, so no rule can be slipped past by one.
+            gradio = Gradio(app, gradios, prefix=scope.get("root_path", ""))
+            scope = {**scope, "path": path, "root_path": "", "app_root_path": "", GRADIO: gradio}
+            demo: Demo = app.get_blocks()  # type: ignore[assignment]  # a reload swaps it
+            return await demo.guarded_app(scope, receive, send)
+
+        return front
+
+    app.build_middleware_stack = build  # type: ignore[method-assign]

@@ -5,8 +5,7 @@ import secrets
 import shutil
 import tempfile
 import weakref
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -18,25 +17,27 @@ IN_USE = "server.locked"  # written once the lock is held, so that a server that
 LEAST_FREE_BYTES = 1_000_000
 
 
-@contextmanager
-def server_folder() -> Iterator[Path]:
+class ServerFolder:
     """A temporary folder for one server's life. Those that killed servers left are removed."""
-    # tempfile would pass over a full TMPDIR unasked, for another disk or the working directory.
-    parent = Path(os.environ.get("TMPDIR") or "/tmp")
-    with ExitStack() as cleanup:
+
+    def __init__(self) -> None:
+        # tempfile would pass over a full TMPDIR unasked, for another disk or the working directory.
+        parent = Path(os.environ.get("TMPDIR") or "/tmp")
+        cleanup = ExitStack()
+        self.delete = weakref.finalize(self, cleanup.close)
         try:
             parent = parent.absolute() if parent.is_dir() else Path(tempfile.gettempdir())
             _remove_abandoned(parent)
-            folder = Path(tempfile.mkdtemp(prefix="omni-", dir=parent))
-            cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
-            cleanup.enter_context(FileLock(folder / LOCK))
-            (folder / IN_USE).write_bytes(bytes(LEAST_FREE_BYTES))  # which shows that there is room
+            self.path = Path(tempfile.mkdtemp(prefix="omni-", dir=parent))
+            cleanup.callback(shutil.rmtree, self.path, ignore_errors=True)
+            cleanup.enter_context(FileLock(self.path / LOCK, thread_local=False))
+            (self.path / IN_USE).write_bytes(bytes(LEAST_FREE_BYTES))  # which shows there is room
         except OSError as error:
+            self.delete()
             raise EngineError(
                 f"Cannot write temporary files in {parent}: {error.strerror}. "
                 "Free some space there, or set TMPDIR to another folder."
             ) from error
-        yield folder
 
 
 def _remove_abandoned(parent: Path) -> None:

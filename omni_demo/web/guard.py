@@ -1,6 +1,8 @@
 """Who gets in: one layer in front of every route and socket, Gradio's included."""
 
+import hashlib
 import ipaddress
+import secrets
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from urllib.parse import urlsplit
@@ -12,9 +14,11 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from omni_demo.web.openai.errors import error_response
-from omni_demo.web.sign_in import BASIC, BEARER, SignIn, same_secret
+from omni_demo.web.sign_in import BASIC, BEARER, SignIn, cookie_for, same_secret
 
-FOR_PROGRAMS = ("v1", "metrics", "gradio_api")  # a path's first part: what the API key guards
+FOR_PROGRAMS = ("v1", "metrics")  # a path's first part: what the API key guards, beside /ask
+FOR_BOTH = ("gradio_api", "config")  # the page needs these, and so does gradio_client
+VISITOR_COOKIE = "omni-visitor"
 OTHER_SITES = "Requests from other sites are refused."
 KEY_FOR_OTHER_SITES = "Requests from other sites need the key of a server started with --api-key."
 
@@ -42,15 +46,33 @@ class Access:
     open_page: bool = False  # the page does not ask for the key
     hosts: tuple[str, ...] = ()  # the server's own names, as `host_name` gives them
 
+    @property
+    def page_is_open(self) -> bool:
+        return not self.auth and (self.open_page or not self.api_key)
+
     def sign_in(self) -> SignIn | None:
         if self.auth:
             return SignIn(*self.auth)
         return SignIn(None, self.api_key) if self.api_key and not self.open_page else None
 
+    def has_key(self, request: HTTPConnection) -> bool:
+        given = _bearer(request)
+        return bool(given and self.api_key and same_secret(given, self.api_key))
+
+    def lets_program_in(self, request: HTTPConnection) -> bool:
+        """Of a request that the guard has let in, perhaps only because the page is open."""
+        return not (self.page_is_open and self.api_key) or self.has_key(request)
+
+
+def visitor_of(request: HTTPConnection) -> str:
+    """Names the browser or the client that sent it; "" for any that keeps no cookies."""
+    cookie = request.cookies.get(VISITOR_COOKIE)
+    return hashlib.sha256(cookie.encode()).hexdigest()[:32] if cookie else ""
+
 
 class Guard:
     def __init__(self, app: ASGIApp, access: Access, sign_in: SignIn | None) -> None:
-        self._app = app
+        self.app = app
         self._access = access
         self._sign_in = sign_in
         # No credentials: another site's page gets in by a key that it was given, never by a cookie.
@@ -63,8 +85,6 @@ class Guard:
         )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "lifespan":
-            return await self._app(scope, receive, send)
         if self._takes_any_origin(scope):
             return await self._guard_for_any_origin(scope, receive, send)
         return await self._guard(scope, receive, send)
@@ -83,11 +103,14 @@ class Guard:
                 # Not every browser repeats a Basic sign-in when it opens a socket.
                 if self._sign_in and scope["path"] == "/" and not refusal:
                     headers.append("Set-Cookie", self._sign_in.cookie(request))
+                if scope["path"] in ("/", "/config") and not (refusal or visitor_of(request)):
+                    visitor = cookie_for(request, VISITOR_COOKIE, secrets.token_hex(16))
+                    headers.append("Set-Cookie", visitor)
             await send(message)
 
         if refusal and scope["type"] == "websocket":
             refusal = PlainTextResponse(refusal.body, 403)  # a 401 would ask a browser to prompt
-        return await (refusal or self._app)(scope, receive, send_with_headers)
+        return await (refusal or self.app)(scope, receive, send_with_headers)
 
     def _refusal(self, request: HTTPConnection) -> Response | None:
         path, area = request.scope["path"], _area(request.scope)
@@ -95,24 +118,24 @@ class Guard:
             return None
         if not _is_same_origin(request):
             if self._takes_any_origin(request.scope) and _bearer(request) is not None:
-                return None if self._has_key(request) else _refuse_key(area)
+                return None if self._access.has_key(request) else refuse_key(area)
             return _refuse(area, 403, KEY_FOR_OTHER_SITES if area == "v1" else OTHER_SITES)
         if self._sign_in and (path == "/login" or self._sign_in.admits(request)):
             return None
-        # gradio_client starts from /config, which the page needs too.
-        for_programs = area in FOR_PROGRAMS or path == "/config"
-        if self._has_key(request) and (for_programs or not self._access.auth):
+        key_opens_it = area in FOR_PROGRAMS + FOR_BOTH or not self._access.auth
+        if key_opens_it and self._access.has_key(request):
             return None
         if self._access.api_key and area in FOR_PROGRAMS:
-            return _refuse_key(area)
+            return refuse_key(area)
         if not self._sign_in:
             return self._refuse_other_hosts(request, area)
         if path == "/":
             return self._sign_in.ask(request)
         if not self._access.auth:
-            return _refuse_key(area)
+            return refuse_key(area)
         advice = "Sign in with the user name and password, as HTTP Basic credentials."
-        return _refuse(area, 401, advice, BASIC)
+        # A page that has been signed out says so itself. Each of its requests would raise a prompt.
+        return _refuse(area, 401, advice, None if "referer" in request.headers else BASIC)
 
     def _refuse_other_hosts(self, request: HTTPConnection, area: str) -> Response | None:
         """A site that points its own name at this machine is the same origin (DNS rebinding).
@@ -127,10 +150,6 @@ class Guard:
                 text = f"The name {name} is not allowed. {advice}, or set OMNI_ALLOW_HOST."
                 return _refuse(area, 403, text)
         return None
-
-    def _has_key(self, request: HTTPConnection) -> bool:
-        given, key = _bearer(request), self._access.api_key
-        return bool(given and key and same_secret(given, key))
 
 
 def host_name(address: str) -> str:
@@ -166,7 +185,7 @@ def _bearer(request: HTTPConnection) -> str | None:
     return key.strip() if scheme.lower() == "bearer" else None
 
 
-def _refuse_key(area: str) -> Response:
+def refuse_key(area: str = "") -> Response:
     advice = "The API key is missing or wrong. Send it as `Authorization: Bearer KEY`."
     return _refuse(area, 401, advice, BEARER)
 

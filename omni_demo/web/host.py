@@ -11,9 +11,11 @@ from typing import Literal
 
 from omni_demo.engines.protocol import Engine, Progress
 from omni_demo.errors import EngineError, OmniError
+from omni_demo.terminal import say
 from omni_demo.web.metrics import MeteredEngine, Metrics
 
 POLL_SECONDS = 0.1
+WIND_DOWN_POLLS = 20
 NOT_LOADED = "The models could not be loaded. The server's log says why."
 # From the first path or address on, since a path may hold spaces. A hub's `owner/model` is neither.
 FROM_A_PATH_ON = re.compile(r"""(?<!\S)(['"(]?[/~.]|\S*\\|\S*/\S*/).*""", re.DOTALL)
@@ -31,19 +33,22 @@ class Status:
     voices: tuple[str, ...] = ()
 
 
+STARTING = Status("loading", "Starting")
+
+
 class EngineHost:
     def __init__(self, load: Callable[[Progress], Engine]) -> None:
-        self._loader = threading.Thread(target=self._load, args=(load,), daemon=True)
+        self._load = load
+        self._loader: threading.Thread | None = None
         self._engine: Engine | None = None
-        self._status = Status("loading", "Starting")
+        self._status = STARTING
         self._shutting_down = False
         self._deadlines: set[asyncio.Timeout] = set()
-        self.load_failure = ""  # for the owner alone: it may name this machine's paths
         self.metrics = Metrics()
 
     @property
-    def loading(self) -> bool:
-        return self.status.state == "loading"
+    def is_loading(self) -> bool:
+        return bool(self._loader and self._loader.is_alive())
 
     @property
     def status(self) -> Status:
@@ -94,31 +99,46 @@ class EngineHost:
         finally:
             self._deadlines.discard(deadline)
 
-    def begin_shutdown(self) -> None:
+    async def end_requests(self) -> None:
+        """In good order, before the server stops. It would cancel them amid their clean-up."""
         self._shutting_down = True
-        while self._deadlines:
-            self._deadlines.pop().reschedule(0)
+        for deadline in self._deadlines:
+            if not deadline.expired():
+                deadline.reschedule(0)
+        for _ in range(WIND_DOWN_POLLS):
+            if not self._deadlines:
+                break
+            await asyncio.sleep(POLL_SECONDS)
+        await asyncio.sleep(POLL_SECONDS)  # for their errors to be sent
 
-    async def run_until_failure(self) -> None:
-        self._loader.start()
-        async for _ in self.statuses():
-            pass
+    def load(self) -> None:
+        """On this thread."""
+        self._engine = self._engine or MeteredEngine(self._load(self._report), self.metrics)
+
+    def start(self) -> None:
+        """Load in the background."""
+        self._shutting_down = False
+        if not (self._engine or self.is_loading):
+            self._status = STARTING
+            self._loader = threading.Thread(target=self._load_or_fail, daemon=True)
+            self._loader.start()
 
     def close(self) -> None:
-        if self._engine:
-            self._engine.close()
+        engine, self._engine = self._engine, None
+        if engine:
+            engine.close()
 
-    def _load(self, load: Callable[[Progress], Engine]) -> None:
+    def _load_or_fail(self) -> None:
         try:
-            self._engine = MeteredEngine(load(self._report), self.metrics)
+            self.load()
         except Exception as error:
+            # The cause is for the owner alone: it may name this machine's paths.
             if isinstance(error, OmniError):
-                self.load_failure = str(error)
+                say(str(error))
             else:
-                log.exception("Loading failed")
-                self.load_failure = f"The models could not be loaded: {error!r}"
+                log.exception("The models could not be loaded")
             self._status = Status("failed", NOT_LOADED)
 
     def _report(self, step: str, share: float | None) -> None:
-        if self.loading:
+        if self.status.state == "loading":
             self._status = Status("loading", FROM_A_PATH_ON.sub("…", step), share)

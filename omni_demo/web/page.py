@@ -1,23 +1,16 @@
-"""The page's layout, in Gradio.
-
-No event here has a Python handler. The conversation travels over the socket, which is quicker
-than Gradio's queue, so the only API is the endpoint that is declared for gradio_client.
-"""
+"""The page's layout, in Gradio, and its own routes."""
 
 import gradio as gr
-from fastapi import FastAPI
-from fastapi.responses import JSONResponse, Response
-from starlette.datastructures import MutableHeaders
-from starlette.middleware import Middleware
-from starlette.routing import Route
-from starlette.types import ASGIApp, Receive, Scope, Send
+from fastapi import APIRouter, WebSocket
 
 from omni_demo.profiles import Profile
 from omni_demo.web.commands import MAX_PERSONA_CHARACTERS, MAX_TOKENS
-from omni_demo.web.gradio_api.endpoint import Endpoint
-from omni_demo.web.gradio_api.routes import gradio_api_routes
+from omni_demo.web.covers import cover_routes
+from omni_demo.web.files import file_routes
 from omni_demo.web.markup import render
+from omni_demo.web.session import attend
 from omni_demo.web.site import Site
+from omni_demo.web.uploads import upload_routes
 
 THEME = gr.themes.Base(
     primary_hue="violet",
@@ -33,71 +26,44 @@ THEME = gr.themes.Base(
     input_placeholder_color="*neutral_500",
     input_placeholder_color_dark="*neutral_400",
 )
+HEAD = render("head")
 
 
-def mount_page(app: FastAPI, site: Site) -> None:
-    endpoint = Endpoint(site)
-    app.include_router(gradio_api_routes(site, endpoint))
-    page = _layout(site, endpoint)
-    description = JSONResponse(page.get_api_info())
-    app.router.routes.append(Route("/gradio_api/info", description))
-    # Gradio's own API, which takes uploads and serves files by path, stays closed.
-    for unused in ("/gradio_api", "/login"):
-        app.router.routes.append(Route(f"{unused}{{rest:path}}", Response(status_code=404)))
-    gr.mount_gradio_app(
-        app,
-        page,
-        path="",
-        theme=THEME,
-        head=render("head"),
-        footer_links=[],
-        run_history=False,
-        enable_monitoring=False,
-        ssr_mode=False,
-        mcp_server=False,
-        max_file_size=site.profile.limits.file_bytes,
-        app_kwargs={"middleware": [Middleware(_relative_root)]},
-    )
+def page_routes(site: Site) -> APIRouter:
+    router = APIRouter()
+
+    @router.websocket("/socket")
+    async def socket(socket: WebSocket) -> None:
+        await attend(socket, site)
+
+    for routes in (upload_routes, cover_routes, file_routes):
+        router.include_router(routes(site))
+    return router
 
 
-def _relative_root(app: ASGIApp) -> ASGIApp:
-    """Gradio guesses its own address, and guesses wrong under a proxy's sub-path.
-
-    It takes the word of an `X-Gradio-Server` header where there is no `X-Forwarded-Host`.
-    """
-
-    async def rooted_here(scope: Scope, receive: Receive, send: Send) -> None:
-        headers = MutableHeaders(scope=scope)
-        del headers["x-forwarded-host"]
-        headers["x-gradio-server"] = "."
-        await app(scope, receive, send)
-
-    return rooted_here
-
-
-def _layout(site: Site, endpoint: Endpoint) -> gr.Blocks:
+def lay_out(site: Site) -> list:
     profile = site.profile
-    with gr.Blocks(title="Omni Demo", analytics_enabled=False, fill_width=True) as page:
-        with gr.Column(elem_id="app"):
-            _part("header", profile=profile)
-            with gr.Column(elem_id="settings"):
-                settings = _settings(profile)
-                voices_known = gr.Button(elem_id="offer-voices", visible="hidden")
-            with gr.Column(elem_id="stage"):
-                with gr.Column(elem_id="welcome"):
-                    _part("welcome", profile=profile)
-                    for gallery in site.galleries:
-                        with gr.Tab(gallery.title):
-                            _part("gallery", gallery=gallery)
-                _part("messages")
-            _part("dock", profile=profile)
+    with gr.Column(elem_id="app"):
+        _part("header", profile=profile)
+        with gr.Column(elem_id="settings"):
+            settings = _settings(profile)
+            voices_known = gr.Button(elem_id="offer-voices", visible="hidden")
+        with gr.Column(elem_id="stage"):
+            with gr.Column(elem_id="welcome"):
+                _part("welcome", profile=profile)
+                for gallery in site.galleries:
+                    with gr.Tab(gallery.title):
+                        _part("gallery", gallery=gallery)
+            _part("messages")
+        _part("dock", profile=profile)
 
-        page.load(None, js=_call("main", "start"))
-        page.load(None, settings, settings, js=_call("settings", "restore"))
-        voices_known.click(None, None, settings[0], js=_call("settings", "offerVoices"))
-        gr.on([field.change for field in settings], None, settings, js=_call("settings", "change"))
-        gr.api(endpoint.ask, api_name="ask")
-    return page
+    page = gr.context.Context.root_block
+    assert page
+    page.load(None, js=_call("main", "start"))
+    page.load(None, settings, settings, js=_call("settings", "restore"))
+    voices_known.click(None, None, settings[0], js=_call("settings", "offerVoices"))
+    gr.on([field.change for field in settings], None, settings, js=_call("settings", "change"))
+    return settings
 
 
 def _settings(profile: Profile) -> list:

@@ -1,130 +1,112 @@
-"""The process: open the port, load the engine behind it, and leave cleanly."""
+"""The process: what the owner chose, the port, and leaving cleanly.
 
-import asyncio
-import logging
+This module imports no Gradio until it must, and is the one part of `web` that a reload keeps.
+"""
+
 import os
 import signal
 import socket
 import sys
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import psutil
-import uvicorn
 
-from omni_demo.engines.protocol import Engine, Progress
 from omni_demo.errors import InputError
-from omni_demo.presets import load_galleries
 from omni_demo.profiles import Profile
-from omni_demo.web.folders import server_folder
+from omni_demo.terminal import say
+from omni_demo.web.folders import ServerFolder
 from omni_demo.web.guard import Access
-from omni_demo.web.host import EngineHost
-from omni_demo.web.site import Site
+from omni_demo.web.host import NOT_LOADED, POLL_SECONDS, EngineHost
+
+if TYPE_CHECKING:
+    from omni_demo.web.demo import Demo
 
 FAREWELL_SECONDS = 3  # between a failure and the exit, for pages and /health to tell of it
 
 
-def serve(
-    profile: Profile,
-    *,
-    host: str,
-    port: int,
-    access: Access,
-    gallery_folders: Sequence[Path],
-    load: Callable[[Progress], Engine],
-) -> int:
-    """Serve the page until a signal (status 0) or the engine's failure (status 1)."""
-    engines = EngineHost(load)
-    with listen(host, port) as listener, server_folder() as folder:
-        galleries, problems = load_galleries(gallery_folders)
-        site = Site(profile, engines, galleries, folder)
-        for problem in problems:  # for the owner alone, as they hold this machine's paths
-            print(problem, file=sys.stderr)
-        server = create_server(site, access)
-        name = f"[{host}]" if ":" in host else host
-        print(f"Open http://{name}:{listener.getsockname()[1]}/", file=sys.stderr)
-        try:
-            asyncio.run(_run(server, listener, engines))
-        finally:
-            engines.close()
-    if engines.loading:
-        # Loading cannot be interrupted, and Python would wait for its threads at exit.
-        _end_children()
-        os._exit(0)
-    return 1 if engines.status.state == "failed" else 0
+@dataclass(kw_only=True)
+class Setup:
+    """All that a `Demo` is made from."""
+
+    profile: Profile
+    engines: EngineHost
+    access: Access
+    gallery_folders: Sequence[Path] = ()
+    host: str = "127.0.0.1"
+    port: int = 7860
+    share: bool | None = None
+
+
+_latest: Setup | None = None
+
+
+def build(setup: Setup) -> "Demo":
+    global _latest
+    _latest = setup
+    folder = ServerFolder()  # first: on a full disk, importing Gradio fails with a traceback
+    from omni_demo.web.demo import Demo
+
+    return Demo(setup, folder)
+
+
+def reloading() -> Setup | None:
+    """The running server's setup, and so its engine, when `gradio app.py` runs the file again."""
+    gradio = sys.modules.get("gradio")
+    return _latest if gradio and not gradio.NO_RELOAD else None
+
+
+def free_port(host: str, port: int) -> int:
+    """That port, or any for 0. Gradio cannot take 0, and does not say why a port is refused."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        with socket.create_server((host, port), family=family) as listener:
+            return int(listener.getsockname()[1])
+    except (OSError, OverflowError) as error:
+        raise InputError(
+            f"Cannot listen on {host}:{port}: {error}. Choose another --host or --port."
+        ) from error
+
+
+class Lifetime:
+    """A script's server lasts until a signal (status 0) or the engine's failure (status 1)."""
+
+    def __init__(self) -> None:
+        self._signalled = False
+        signal.signal(signal.SIGINT, self._note_signal)
+        signal.signal(signal.SIGTERM, self._note_signal)
+        # A closed terminal. Windows has no such signal, and `nohup` has asked for it to be ignored.
+        if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+            signal.signal(signal.SIGHUP, self._note_signal)
+
+    def wait(self, engines: EngineHost, close: Callable[[], None]) -> None:
+        while not self._signalled and engines.status.state != "failed":
+            time.sleep(POLL_SECONDS)
+        if failed := engines.status.state == "failed":
+            if (cause := engines.status.text) != NOT_LOADED:  # whose cause the loader has told
+                say(cause)
+            time.sleep(FAREWELL_SECONDS)
+        close()
+        if failed:
+            sys.exit(1)
+        if engines.is_loading:
+            # Loading cannot be interrupted, and Python would wait for its threads at exit.
+            _end_children()
+            os._exit(0)
+
+    def _note_signal(self, *_: object) -> None:
+        self._signalled = True
 
 
 def _end_children() -> None:
-    """A download, which first removes its partial files; a converter; or our own Ray."""
+    """A download, which first removes its partial files; a converter; our own Ray; the tunnel."""
     children = psutil.Process().children(recursive=True)
     for end in (psutil.Process.terminate, psutil.Process.kill):
         for child in children:
             with suppress(psutil.NoSuchProcess):
                 end(child)
         _, children = psutil.wait_procs(children, timeout=2)
-
-
-def create_server(site: Site, access: Access) -> uvicorn.Server:
-    # Gradio takes seconds to import. By now the port is open, so early visitors wait for it.
-    from omni_demo.web.app import create_app
-
-    config = uvicorn.Config(
-        create_app(site, access),
-        log_level="warning",
-        access_log=False,  # addresses hold file names
-        ws_max_size=2_000_000,
-        ws_per_message_deflate=False,
-        ws_ping_interval=5,
-        timeout_graceful_shutdown=2,
-    )
-    logging.getLogger("uvicorn.error").addFilter(_is_a_fault)
-    return _Server(config, site.engines)
-
-
-class _Server(uvicorn.Server):
-    def __init__(self, config: uvicorn.Config, engines: EngineHost) -> None:
-        super().__init__(config)
-        self._engines = engines
-
-    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        """Answers end first, in good order. uvicorn would cancel them amid their clean-up."""
-        self._engines.begin_shutdown()
-        await super().shutdown(sockets)
-
-
-def _is_a_fault(record: logging.LogRecord) -> bool:
-    """At exit uvicorn cancels the open responses, says so, and would log each as a crash too."""
-    return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError))
-
-
-def listen(host: str, port: int) -> socket.socket:
-    try:
-        listener = socket.create_server(
-            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
-        )
-    except (OSError, OverflowError) as error:
-        raise InputError(
-            f"Cannot listen on {host}:{port}: {error}. Choose another --host or --port."
-        ) from error
-    # asyncio sets this only on sockets that it made. Without it, a small write can wait 40 ms.
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener
-
-
-async def _run(server: uvicorn.Server, listener: socket.socket, engines: EngineHost) -> None:
-    async def leave_on_failure() -> None:
-        await engines.run_until_failure()
-        print(engines.load_failure or engines.status.text, file=sys.stderr)
-        await asyncio.sleep(FAREWELL_SECONDS)
-        server.should_exit = True
-
-    # uvicorn raises a signal again after its shutdown, which by default would skip our clean-up.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, server.handle_exit)
-    # A closed terminal. Windows has no such signal, and `nohup` has asked for it to be ignored.
-    if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
-        signal.signal(signal.SIGHUP, server.handle_exit)
-    watcher = asyncio.create_task(leave_on_failure())
-    await server.serve([listener])
-    watcher.cancel()

@@ -9,8 +9,9 @@ import base64
 import hashlib
 import secrets
 
+from fastapi import APIRouter
 from starlette.requests import HTTPConnection, Request
-from starlette.responses import HTMLResponse, Response
+from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from omni_demo.web.markup import render
 
@@ -21,6 +22,14 @@ BEARER = {"WWW-Authenticate": "Bearer"}
 
 def same_secret(given: str, secret: str) -> bool:
     return secrets.compare_digest(given.encode(), secret.encode())
+
+
+def cookie_for(request: HTTPConnection, name: str, value: str) -> str:
+    """Another site's frame keeps only a partitioned cookie, and that needs HTTPS."""
+    schemes = [request.headers.get(header, "") for header in ("origin", "x-forwarded-proto")]
+    secure = any(scheme.startswith("https") for scheme in [*schemes, request.url.scheme])
+    reach = "SameSite=None; Secure; Partitioned" if secure else "SameSite=Lax"
+    return f"{name}={value}; HttpOnly; {reach}"
 
 
 class SignIn:
@@ -38,11 +47,7 @@ class SignIn:
         return has_password or same_secret(request.cookies.get(COOKIE, ""), self._ticket)
 
     def cookie(self, request: HTTPConnection) -> str:
-        """Another site's frame keeps only a partitioned cookie, and that needs HTTPS."""
-        schemes = (request.headers.get(name, "") for name in ("origin", "x-forwarded-proto"))
-        secure = any(scheme.startswith("https") for scheme in schemes)
-        reach = "SameSite=None; Secure; Partitioned" if secure else "SameSite=Lax"
-        return f"{COOKIE}={self._ticket}; HttpOnly; {reach}"
+        return cookie_for(request, COOKIE, self._ticket)
 
     def ask(self, request: HTTPConnection) -> Response:
         """The browser's own prompt with the form behind it; in a frame, the form alone."""
@@ -66,6 +71,19 @@ class SignIn:
         framed, query = _is_framed(request), _query(request)
         html = render("sign_in", asks_key=self._asks_key, wrong=wrong, framed=framed, query=query)
         return HTMLResponse(html, 401, challenge)
+
+
+def sign_in_routes(sign_in: SignIn | None) -> APIRouter:
+    router = APIRouter()
+
+    @router.get("/login")
+    async def back_to_the_page(request: Request) -> Response:
+        """A wrong password leaves this address in the browser's bar."""
+        return RedirectResponse(f"./{_query(request)}", 303)
+
+    if sign_in:
+        router.add_route("/login", sign_in.take_form, ["POST"])
+    return router
 
 
 def _query(request: HTTPConnection) -> str:

@@ -1,20 +1,22 @@
 """One HTTP exchange: a bounded body in, an event stream out, and a client that may go."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable
+from collections.abc import AsyncIterator, Awaitable, Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
-from sse_starlette import EventSourceResponse, ServerSentEvent
+from fastapi import HTTPException
+from sse_starlette import EventSourceResponse
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import Receive
 
 from omni_demo.errors import InputError
+from omni_demo.web.failures import explain
 
 STALL_SECONDS = 60  # a link can die with no sign, and uvicorn would wait for it for ever
 # The system buffers megabytes of a stream, and takes more only once a good part has been read. So a
 # send waits this long for a steady reader of 2 kB a second. The engine never waits with it.
 UNREAD_SECONDS = 1800
-HEARTBEAT_SECONDS = 10  # or a proxy would close a quiet stream
 
 Result = TypeVar("Result")
 
@@ -45,13 +47,24 @@ async def body_of(request: Request, name: str, limit_bytes: int) -> AsyncIterato
         yield chunk
 
 
-def event_stream(events: AsyncIterator[str], heartbeat: str | None = None) -> EventSourceResponse:
+@contextmanager
+def refusing_plainly() -> Iterator[None]:
+    try:
+        yield
+    except ClientDisconnect:
+        raise HTTPException(400, "The upload was cut off.") from None
+    except asyncio.CancelledError:  # by uvicorn, when the process is told to stop
+        raise HTTPException(503, "The server is shutting down.") from None
+    except Exception as error:  # noqa: BLE001 - told to the visitor, who can go on
+        raise HTTPException(400 if isinstance(error, InputError) else 500, explain(error)) from None
+
+
+def event_stream(events: AsyncIterator[str]) -> EventSourceResponse:
     return EventSourceResponse(
         events,
         sep="\n",
         send_timeout=UNREAD_SECONDS,
-        ping=HEARTBEAT_SECONDS if heartbeat else 0,
-        ping_message_factory=lambda: ServerSentEvent(heartbeat, sep="\n"),
+        ping=0,
         # At shutdown a stream ends with its own error. Ended for it, it would pass for complete.
         shutdown_grace_period=UNREAD_SECONDS,
     )

@@ -1,13 +1,12 @@
 """Files from the page: attachments, and saved conversations."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator
-from contextlib import ExitStack, asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator
+from contextlib import ExitStack, asynccontextmanager
 from functools import partial
 
 import anyio
-from fastapi import APIRouter, HTTPException, Request
-from starlette.requests import ClientDisconnect
+from fastapi import APIRouter, Request
 
 from omni_demo.engines.admission import check_kind, check_size
 from omni_demo.errors import InputError
@@ -15,12 +14,11 @@ from omni_demo.web.attachments import ORIGINAL, Attachment, attachment_of
 from omni_demo.web.chat import Chat
 from omni_demo.web.decoding import Read
 from omni_demo.web.disk import Disk
-from omni_demo.web.failures import explain
 from omni_demo.web.folders import Folder
 from omni_demo.web.saved import read_chat
 from omni_demo.web.session import Session
 from omni_demo.web.site import Site
-from omni_demo.web.transport import body_of, while_connected
+from omni_demo.web.transport import body_of, refusing_plainly, while_connected
 
 LARGEST_FILES_PER_CHAT = 3  # a chat's share of the disk, in files of the largest size
 MAX_NAME_CHARACTERS = 255
@@ -87,18 +85,6 @@ async def _uploading(site: Site, request: Request) -> AsyncIterator[Chat]:
         chat = _session(site, request).chat
         async with chat.uploads.turn():
             yield chat
-
-
-@contextmanager
-def refusing_plainly() -> Iterator[None]:
-    try:
-        yield
-    except ClientDisconnect:
-        raise HTTPException(400, "The upload was cut off.") from None
-    except asyncio.CancelledError:  # by uvicorn, when the process is told to stop
-        raise HTTPException(503, "The server is shutting down.") from None
-    except Exception as error:  # noqa: BLE001 - told to the visitor, who can go on
-        raise HTTPException(400 if isinstance(error, InputError) else 500, explain(error)) from None
 
 
 @asynccontextmanager

@@ -1,12 +1,10 @@
 """The app on a free port: in a thread, where a test can look inside, or as a real process."""
 
-import asyncio
 import re
 import socket
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,11 +13,10 @@ from urllib.parse import urlsplit
 
 import httpx
 
-from omni_demo.presets import BUILT_IN_GALLERIES, load_galleries
+from omni_demo.presets import BUILT_IN_GALLERIES
 from omni_demo.web.guard import Access
 from omni_demo.web.host import EngineHost
-from omni_demo.web.server import create_server, listen
-from omni_demo.web.site import Site
+from omni_demo.web.server import Setup, build
 from tests.web.scripted import PROFILE, ScriptedEngine
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -31,6 +28,14 @@ def eventually(condition, seconds=30):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.02)
     return result
+
+
+def ask_message(server, *data, session="mine"):
+    """What joins Gradio's queue with a call of /ask."""
+    data = [*data, *["", None, None, True, None][len(data) :]]
+    dependencies = httpx.get(f"{server.url}config", timeout=60).json()["dependencies"]
+    (index,) = (each["id"] for each in dependencies if each["api_name"] == "ask")
+    return {"session_hash": session, "fn_index": index, "data": data}
 
 
 @contextmanager
@@ -45,27 +50,26 @@ def unread_post(server, path, body, headers=None, missing_bytes=0):
 
 
 @contextmanager
-def in_thread(*, profile=PROFILE, galleries=(BUILT_IN_GALLERIES,), load=None, **access):
+def in_thread(*, profile=PROFILE, galleries=(BUILT_IN_GALLERIES,), load=None, add=None, **access):
+    """`add(demo)` may add controls."""
     engine = ScriptedEngine()
-    engines = EngineHost(load or (lambda progress: engine))
-
-    async def run():
-        loading = asyncio.create_task(engines.run_until_failure())
-        await server.serve([listener])
-        loading.cancel()
-
-    with listen("127.0.0.1", 0) as listener, tempfile.TemporaryDirectory() as files:
-        site = Site(profile, engines, load_galleries(galleries)[0], Path(files))
-        server = create_server(site, Access(**access))
-        url = f"http://127.0.0.1:{listener.getsockname()[1]}/"
-        thread = threading.Thread(target=lambda: asyncio.run(run()))
-        thread.start()
-        try:
-            eventually(lambda: server.started)
-            yield SimpleNamespace(url=url, engine=engine, site=site)
-        finally:
-            server.should_exit = True
-            thread.join()
+    setup = Setup(
+        profile=profile,
+        engines=EngineHost(load or (lambda progress: engine)),
+        access=Access(**access),
+        gallery_folders=galleries,
+        port=0,
+    )
+    demo = build(setup)
+    if add:
+        with demo:
+            add(demo)
+    _, url, _ = demo.launch(prevent_thread_lock=True)
+    try:
+        yield SimpleNamespace(url=url, engine=engine, site=demo.site, demo=demo)
+    finally:
+        setup.engines.close = lambda: None  # other tests may share the engine
+        demo.close()
 
 
 @contextmanager

@@ -17,7 +17,7 @@ from tests.web.browser import PHOTO
 from tests.web.line import connected
 from tests.web.openai.calling import ask, client_of, png, unread_request, url_part, user
 from tests.web.scripted import EndlessRead
-from tests.web.servers import as_process, eventually
+from tests.web.servers import as_process, ask_message, eventually
 from tests.web.test_saved import VERSION_1
 
 
@@ -49,7 +49,7 @@ def calling_the_api(server):
 def calling_gradio(server):
     url = f"{server.url}gradio_api"
     (path,) = httpx.post(f"{url}/upload", files={"files": png()}, timeout=30).json()
-    call = {"session_hash": "mine", "data": ["Hi", [{"path": path}]]}
+    call = ask_message(server, "Hi", [{"path": path}])
     httpx.post(f"{url}/queue/join", content=json.dumps(call), timeout=30).raise_for_status()
     with httpx.stream("GET", f"{url}/queue/data?session_hash=mine", timeout=30):
         yield

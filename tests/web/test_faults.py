@@ -15,13 +15,10 @@ from playwright.sync_api import expect
 from websockets.exceptions import ConnectionClosed
 
 from omni_demo.conversation import Answer, Text
-from omni_demo.errors import InputError
 from omni_demo.media import Limits
 from omni_demo.web import chat, site
-from omni_demo.web.folders import server_folder
-from omni_demo.web.guard import Access
+from omni_demo.web.folders import ServerFolder
 from omni_demo.web.host import NOT_LOADED, EngineHost
-from omni_demo.web.server import serve
 from tests.web.browser import PHOTO, visiting
 from tests.web.line import connected
 from tests.web.relay import relayed
@@ -251,16 +248,17 @@ def test_the_steps_of_loading_show_visitors_no_path(step, shown):
 def test_the_next_start_removes_a_killed_servers_files_and_no_live_ones(tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     (mine := tmp_path / "omni-demo" / "files").mkdir(parents=True)
-    code = "from omni_demo.web.folders import *\nwith server_folder() as f: print(f); input()"
+    code = "from omni_demo.web.folders import *; f = ServerFolder(); print(f.path); input()"
     command, pipes = [sys.executable, "-uc", code], {"stdin": PIPE, "stdout": PIPE, "text": True}
     with subprocess.Popen(command, **pipes) as other:
         theirs = Path(other.stdout.readline().strip())
-        with server_folder():
-            assert theirs.is_dir()
+        ServerFolder().delete()
+        assert theirs.is_dir()
         other.kill()
     assert theirs.is_dir()
-    with server_folder() as folder:
-        assert set(tmp_path.iterdir()) == {folder, mine.parent}
+    folder = ServerFolder()
+    assert set(tmp_path.iterdir()) == {folder.path, mine.parent}
+    folder.delete()
     assert list(tmp_path.iterdir()) == [mine.parent]
 
 
@@ -275,22 +273,25 @@ def test_a_temp_disk_with_no_room_at_the_start_gives_one_line(tmp_path):
     assert f"temporary files in {tmp_path}" in line and "set TMPDIR" in line
 
 
-def test_a_port_in_use_is_named():
+def test_a_port_in_use_is_named_in_one_line():
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
-        with pytest.raises(InputError, match=f"{port}.*--port"):
-            serve(
-                PROFILE, host="127.0.0.1", port=port, access=Access(), gallery_folders=[], load=None
-            )
+        command = [sys.executable, "app.py", "--model=cpu", f"--port={port}"]
+        run = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    (line,) = run.stderr.splitlines()
+    assert run.returncode == 2
+    assert str(port) in line and "--port" in line
 
 
-def test_the_port_opens_before_gradio_is_imported_and_torch_and_vllm_never_are():
+def test_only_a_demo_imports_gradio_and_it_imports_no_torch_or_vllm():
     code = (
-        "import sys, omni_demo.cli, omni_demo.web.server; assert 'gradio' not in sys.modules; "
-        "import omni_demo.web.app, omni_demo.web.live as live; live.LiveTalk(16000); "
+        "import sys, omni_demo, omni_demo.cli; omni_demo.mount; assert 'gradio' not in sys.modules;"
+        "import app, gradio; assert isinstance(app.demo, gradio.Blocks);"
+        "import omni_demo.web.live as live; live.LiveTalk(16000);"
         "assert not {'torch', 'vllm'} & sys.modules.keys()"
     )
-    subprocess.run([sys.executable, "-c", code], check=True)
+    env = {**os.environ, "OMNI_MODEL": "cpu"}
+    subprocess.run([sys.executable, "-c", code], cwd=ROOT, env=env, check=True)
 
 
 @pytest.mark.parametrize("edit", [None, "Reworded"])

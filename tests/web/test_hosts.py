@@ -63,17 +63,17 @@ def test_whoever_has_the_secret_may_use_any_name():
         assert status(server, "metrics", OTHER | {"Authorization": "Bearer sesame"}) == 200
 
 
-def test_an_open_page_takes_the_spaces_names_and_the_allowed_ones_as_people_type_them(monkeypatch):
+def test_an_open_page_takes_the_spaces_names_and_the_allowed_ones_as_people_type_them():
     env = {
         "SPACE_HOST": "ada-omni.hf.space,omni.example",
         "OMNI_ALLOW_HOST": "https://Demo.Example:8443/omni/, *.tunnel.example",
         "OMNI_API_KEY": "sesame",
         "OMNI_OPEN_PAGE": "1",
     }
-    chosen = {}
-    monkeypatch.setattr("omni_demo.web.server.serve", lambda _, **keys: chosen.update(keys) or 0)
-    assert CliRunner().invoke(app, ["serve", "--model=cpu"], env=env).exit_code == 0
-    with in_thread(**vars(chosen["access"])) as server:
+    chosen = []
+    result = CliRunner().invoke(app, ["serve", "--model=cpu"], env=env, obj=chosen.append)
+    assert result.exit_code == 0
+    with in_thread(**vars(chosen[0].access)) as server:
         for name in ("ada-omni.hf.space", "omni.example", "demo.example:1", "a.tunnel.example"):
             assert status(server, "", {"Host": name}) == 200
         proxied = {"X-Forwarded-Host": "demo.example"}

@@ -10,7 +10,7 @@ from tests.web.servers import in_thread
 USER, PASSWORD = "ada", "pass:wörd"
 KEY = "sk-secret"
 BEARER = {"Authorization": f"Bearer {KEY}"}
-FOR_PROGRAMS = ["v1/models", "v1/chat/completions", "metrics", "gradio_api/info"]
+FOR_PROGRAMS = ["v1/models", "v1/chat/completions", "metrics"]
 
 
 @pytest.fixture(scope="module")

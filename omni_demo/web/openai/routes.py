@@ -21,6 +21,7 @@ from omni_demo.engines.admission import AdmissionQueue
 from omni_demo.engines.protocol import Engine
 from omni_demo.engines.relay import Emit, relay
 from omni_demo.errors import EngineError
+from omni_demo.hosts.gpu import on_zero_gpu
 from omni_demo.web.openai.audio import voice_for
 from omni_demo.web.openai.completion import AUDIO_ID_SECONDS, MODEL, Completion
 from omni_demo.web.openai.errors import Refusal, error_response
@@ -36,10 +37,19 @@ PARSES_AT_ONCE = 2
 TRANSCRIPT_BYTES = 64_000_000
 METHODS = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]
 SERVED = "This server has POST /v1/chat/completions, GET /v1/models and GET /v1/models/{id}."
+NOT_ON_ZERO_GPU = (
+    "This API is not offered on ZeroGPU, which lends its GPU only to Gradio's requests. "
+    "Call /ask with gradio_client."
+)
 
 
 def openai_routes(site: Site) -> APIRouter:
     router = APIRouter()
+    if on_zero_gpu():
+        router.add_route(
+            "/v1{rest:path}", lambda _: error_response(404, NOT_ON_ZERO_GPU, "unknown_url"), METHODS
+        )
+        return router
     router.add_route("/v1/chat/completions", Completions(site), ["POST"])  # type: ignore[arg-type]
     created = int(time.time())
 

@@ -113,20 +113,13 @@ class Chat:
 if __name__ == "__main__":
     from omni_demo.cli.options import load
     from omni_demo.web.guard import Access
-    from omni_demo.web.server import serve
+    from omni_demo.web.host import EngineHost
+    from omni_demo.web.server import Setup, build
     from tests.engines.cluster import reporter  # under the name by which replicas import it
 
     def start(profile, progress):
         address = sys.argv[2] if sys.argv[2:] else None
         return ClusterEngine(profile, progress, 2, address, getattr(reporter, sys.argv[1]))
 
-    sys.exit(
-        serve(
-            PROFILE,
-            host="127.0.0.1",
-            port=0,
-            access=Access(),
-            gallery_folders=[],
-            load=lambda on_page: load(PROFILE, [], on_page, start),
-        )
-    )
+    engines = EngineHost(lambda on_page: load(PROFILE, [], on_page, start))
+    build(Setup(profile=PROFILE, engines=engines, access=Access(), port=0)).launch()

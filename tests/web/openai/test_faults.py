@@ -30,7 +30,7 @@ from tests.web.openai.calling import (
     user,
 )
 from tests.web.scripted import ScriptedEngine, endless, tone
-from tests.web.servers import eventually, in_thread
+from tests.web.servers import ask_message, eventually, in_thread
 
 TOOL = {"type": "function", "function": {"name": "weather"}}
 PICTURE = url_part("image_url", png())
@@ -233,7 +233,7 @@ def test_a_server_that_is_stopped_says_so_to_every_client(monkeypatch, caplog):
             threads.submit(lambda: list(ask(client, stream=True))),
         ]
         gradio = httpx.Client(base_url=f"{server.url}gradio_api", timeout=60)
-        gradio.post("queue/join", json={"session_hash": "a", "data": ["Hello?"]})
+        gradio.post("queue/join", json=ask_message(server, "Hello?", session="a"))
         results = gradio.send(gradio.build_request("GET", "queue/data?session_hash=a"), stream=True)
         eventually(lambda: server.engine.running == 3)
     for call in calls:

@@ -11,11 +11,11 @@ from gradio_client.exceptions import AppError, AuthenticationError
 
 from omni_demo.conversation import Notice, Text
 from omni_demo.media import Limits
-from omni_demo.web.gradio_api import calls, endpoint
+from omni_demo.web import ask, gradio_files
 from tests.web.browser import PHOTO, VIDEO, VOICE
 from tests.web.line import connected
 from tests.web.scripted import PROFILE, SPEECH_RATE, brief, endless
-from tests.web.servers import eventually, in_thread
+from tests.web.servers import ask_message, eventually, in_thread
 
 AUTH, KEY = ("ada", "pass:wörd"), "sk-secret"
 
@@ -46,7 +46,7 @@ def kept(server):
 
 
 def join(server, *data):
-    call = {"session_hash": "mine", "data": data}
+    call = ask_message(server, *data)
     return httpx.post(f"{server.url}gradio_api/queue/join", json=call, timeout=30)
 
 
@@ -79,15 +79,10 @@ def test_an_answer_that_was_cut_at_its_length_says_so_here_and_in_the_page(clien
     server.site.chats.pop(line.key).folder.delete()
 
 
-def test_ask_is_the_only_endpoint_and_gradios_own_routes_are_closed(client, server):
+def test_ask_is_the_only_endpoint(client):
     api = client.view_api(all_endpoints=True, print_info=False, return_format="dict")
     assert (list(api["named_endpoints"]), api["unnamed_endpoints"]) == (["/ask"], {})
     assert "question, files, voice, speak, max_tokens" in str(client)
-    assert [d["api_name"] for d in client.config["dependencies"] if d["backend_fn"]] == ["ask"]
-    closed = ["call/ask", "run/ask", "api/ask", "component_server", "proxy=x", "queue/status"]
-    for path in (*(f"gradio_api/{name}" for name in closed), "login"):
-        for method in ("GET", "POST"):
-            assert httpx.request(method, server.url + path).status_code == 404
 
 
 def test_no_server_path_or_url_can_be_named_as_a_file(client, server):
@@ -104,7 +99,7 @@ def test_no_server_path_or_url_can_be_named_as_a_file(client, server):
         ({}, "The message is empty"),
         ({"question": "Hi", "files": [str(PHOTO)]}, "files.0: "),
         ({"question": "Hi", "max_tokens": "many"}, "max_tokens: "),
-        ({"files": [handle_file(__file__)]}, "test_gradio_api.py: "),
+        ({"files": [handle_file(__file__)]}, "test_ask.py: "),
     ],
 )
 def test_bad_input_is_refused_with_its_cause(client, server, arguments, message):
@@ -133,11 +128,13 @@ def test_the_limits_hold(connect):
         assert client.config["max_file_size"] == limits.file_bytes  # the client checks it first
         for cause, request in [
             ("larger than the limit", {"files": {"files": bytes(limits.file_bytes + 200_000)}}),
-            ("one file at a time", {"files": [("files", b"1"), ("files", b"2")]}),
+            ("exceeded maximum", {"files": {"files": bytes(limits.file_bytes + 1)}}),
+            ("Too many fields", {"files": {"files": b"1"}, "data": {"a": "1"}}),
+            ("Too many files", {"files": [("files", b"1"), ("files", b"2")]}),
             ("not a multipart form", {"content": b"1"}),
         ]:
             assert cause in httpx.post(f"{server.url}gradio_api/upload", **request).text
-        assert "larger than the limit" in join(server, "x" * 200_000).text
+        assert "larger than the limit" in join(server, "x" * 2_000_000).text
         server.site.disk.limit_bytes = 100
         with pytest.raises(AppError, match="files together are at the limit"):
             client.predict("Hello")
@@ -147,8 +144,11 @@ def test_the_limits_hold(connect):
 def test_speech_is_given_once_and_what_nobody_collects_expires(connect, server, monkeypatch):
     client = connect(server, download_files=False)
     url = f"{server.url}gradio_api/file={client.predict('Hello')[1]['path']}"
-    assert [httpx.get(url).status_code for _ in range(2)] == [200, 404]
-    monkeypatch.setattr(endpoint, "KEEP_SECONDS", 0.5)
+    assert httpx.get(url).status_code == 404
+    assert httpx.get(url, cookies=client.cookies).status_code == 200
+    eventually(lambda: not kept(server))
+    assert httpx.get(url, cookies=client.cookies).status_code == 404
+    monkeypatch.setattr(gradio_files, "KEEP_SECONDS", 0.5)
     assert client.predict("Hello")[1]
     httpx.post(f"{server.url}gradio_api/upload", files={"files": b"1"}).raise_for_status()
     eventually(lambda: not kept(server))
@@ -169,16 +169,19 @@ def test_cancelling_frees_that_answer_and_no_other(client, engine):
     eventually(lambda: engine.running == 0)
 
 
-@pytest.mark.slow
-def test_a_client_that_leaves_or_never_listens_frees_its_answer(server, engine, monkeypatch):
+def test_a_client_that_leaves_frees_its_answer(server, engine):
     engine.script = endless
     join(server, "Go on")
     with httpx.stream("GET", f"{server.url}gradio_api/queue/data?session_hash=mine"):
         eventually(lambda: engine.running)
-    eventually(lambda: not engine.running, 5)  # sooner than the next heartbeat
-    monkeypatch.setattr(calls, "UNREAD_SECONDS", 1)
-    join(server, "Go on")
-    eventually(lambda: len(engine.asked) == 2 and not engine.running)
+    eventually(lambda: not engine.running, 9)  # sooner than the next heartbeat
+
+
+def test_calls_past_the_bound_are_refused(client, engine, monkeypatch):
+    monkeypatch.setattr(ask, "MAX_CALLS", 0)
+    with pytest.raises(AppError, match="Too many calls"):
+        client.predict("Hello")
+    assert engine.asked == []
 
 
 @pytest.mark.parametrize("locks", [{"api_key": KEY}, {"auth": AUTH, "api_key": KEY}])
