@@ -20,7 +20,7 @@ from omni_demo.engines.speech.transcriber import (
     MOST_TOKENS_PER_SECOND,
     Transcript,
 )
-from omni_demo.engines.speech.vad import next_speech
+from omni_demo.engines.speech.vad import next_passage
 from omni_demo.media import SAMPLE_RATE, Samples, Sound
 
 PASSAGES_AT_ONCE = 8  # of one recording, which leaves room in the batch for other answers
@@ -125,9 +125,9 @@ def _awaited(generation: Generation, end: int) -> Passage:
 def cut(sound: Sound, start: int = 0) -> Iterator[tuple[Samples, int]]:
     """Each passage's speech, which is empty for silence or noise, and its end."""
     while start < len(sound.samples):
-        speech, length = next_speech(sound.samples[start:])
-        start += length
-        yield speech, start
+        passage = next_passage(sound.samples[start:])
+        start += len(passage.samples)
+        yield passage.speech, start
 
 
 def without_loops(text: str) -> str:

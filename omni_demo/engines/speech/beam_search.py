@@ -26,13 +26,13 @@ def search(
     forbidden: Callable[[tuple[int, ...]], list[int]],
 ) -> Beam:
     """The likeliest text for its length. `forbidden` says what may not follow some tokens."""
-    logits = step([prompt], [0])
-    beams, finished = [Beam()], list[Beam]()
+    beams, finished, unread, parents = [Beam()], list[Beam](), [prompt], [0]
     for _ in range(most_tokens):
+        logits = step(unread, parents)
         for row, beam in zip(logits, beams, strict=True):
             row[forbidden(beam.tokens)] = -np.inf
         scores = log_softmax(logits) + np.array([[beam.logprob] for beam in beams], np.float32)
-        longer, parents = list[Beam](), []
+        longer, parents = list[Beam](), list[int]()
         for rank, (parent, token, logprob) in enumerate(islice(_best_first(scores), 2 * width)):
             tokens = beams[parent].tokens
             if token == end and rank < width:
@@ -42,8 +42,7 @@ def search(
                 parents.append(parent)
         if len(finished) >= width:
             break
-        beams = longer
-        logits = step([[beam.tokens[-1]] for beam in beams], parents)
+        beams, unread = longer, [[beam.tokens[-1]] for beam in longer]
     else:
         finished += beams
     return max(finished, key=lambda beam: beam.logprob / max(1, len(beam.tokens)))

@@ -1,12 +1,12 @@
 """Turn a conversation's recordings and soundtracks into text, and say what was heard."""
 
 from collections.abc import Callable, Generator, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Protocol
 
 from omni_demo.conversation import Conversation, Event, Heard, Notice, Turn, Working
-from omni_demo.engines.speech.vad import WINDOW
+from omni_demo.engines.speech.vad import WINDOW, is_audible
 from omni_demo.errors import TooLongError
 from omni_demo.media import Clip, Media, Sound
 
@@ -15,15 +15,31 @@ NOTHING_ASKED = "I could not hear any words. Please try again, or type your ques
 
 @dataclass(frozen=True)
 class Transcript:
-    text: str = ""  # empty where nobody speaks
+    text: str = ""  # as it was spoken, in any language. Empty where nobody speaks
     languages: frozenset[str] = frozenset()
     unclear: bool = False  # some sound was like a voice, but not all of it could be made out
+    english: str = ""  # all of `text` in English. Empty where that would only be a guess
+    audible: bool = True  # false for a recording of silence
+
+    @property
+    def is_translated(self) -> bool:
+        """Whether `english` is a translation, since some of the speech is in another language."""
+        return bool(self.languages - {"en"})
+
+    @property
+    def wordless(self) -> str:
+        """All that can be said of a recording with no words."""
+        if not self.audible:
+            return "The recording is silent."
+        return "I hear a sound but no words that I can make out, and I cannot name sounds."
 
     def then(self, more: "Transcript") -> "Transcript":
+        is_whole = all(part.english for part in (self, more) if part.text)
         return Transcript(
             f"{self.text} {more.text}".strip(),
             self.languages | more.languages,
             self.unclear or more.unclear,
+            f"{self.english} {more.english}".strip() if is_whole else "",
         )
 
 
@@ -79,6 +95,8 @@ def hear_turn(
                 )
             heard_s = share * sound.seconds
             yield Working(f"Listening to {media.name}", share) if is_slow else None
+        if not transcript.text:
+            transcript = replace(transcript, audible=is_audible(sound))
         transcripts[sound.digest] = transcript
         if is_latest:
             yield Heard(media.name, transcript.text)

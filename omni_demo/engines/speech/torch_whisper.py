@@ -23,7 +23,7 @@ class TorchWhisper:
     def encode(self, features: np.ndarray) -> Encoded:
         batch = torch.tensor(features[None], dtype=self._model.dtype, device=self._model.device)
         heard = self._model.get_encoder()(batch).last_hidden_state  # (1, frames, width)
-        return lambda: self._decoding(heard)
+        return lambda frames: self._decoding(heard[:, frames])
 
     def _decoding(self, heard: torch.Tensor) -> Step:
         past = None

@@ -11,7 +11,9 @@ from tokenizers import Tokenizer
 from omni_demo.engines.small_models.runtime import open_session
 from omni_demo.engines.speech.beam_search import Step
 
-Encoded = Callable[[], Step]  # each call starts a new decoding of the same sound
+Frames = slice | np.ndarray  # of the encoder, 50 a second
+Encoded = Callable[[Frames], Step]  # each call starts a new decoding, which attends to those frames
+ALL_FRAMES = slice(None)
 
 
 class Whisper(Protocol):
@@ -24,7 +26,7 @@ class Whisper(Protocol):
 
 
 class OnnxWhisper:
-    """Not faster-whisper's own runtime, whose calls take seconds and cannot be interrupted."""
+    """Not faster-whisper's own runtime, which always reads 30 seconds and cannot be interrupted."""
 
     takes_short_windows = True
 
@@ -36,7 +38,7 @@ class OnnxWhisper:
 
     def encode(self, features: np.ndarray) -> Encoded:
         heard = self._encoder.run(None, {"features": features[None]})
-        return lambda: self._decoding(heard)
+        return lambda frames: self._decoding([np.ascontiguousarray(x[:, :, frames]) for x in heard])
 
     def _decoding(self, heard: list[np.ndarray]) -> Step:
         names = [each.name for each in self._decoder.get_inputs()]

@@ -13,6 +13,7 @@ from omni_demo.engines.small_models.worker import Worker
 from omni_demo.engines.speech.beam_search import log_softmax
 from omni_demo.engines.speech.torch_whisper import TorchWhisper
 from omni_demo.engines.speech.vad import WINDOW
+from omni_demo.engines.speech.whisper import ALL_FRAMES
 from tests.engines.cascade.asking import ASSETS, PROFILE, quiet, read
 
 PROMPT = "<|startoftranscript|><|en|><|transcribe|><|notimestamps|>"
@@ -21,15 +22,15 @@ MOST_DIVERGENCE = 0.01  # Kullback-Leibler, in nats a token
 
 
 @pytest.fixture(scope="module")
-def features(pipeline):
+def features(transcriber):
     samples = read(ASSETS / "dictation.mp3").samples
-    return pipeline.transcriber._features(np.pad(samples, (0, WINDOW - len(samples))), padding=0)
+    return transcriber._features(np.pad(samples, (0, WINDOW - len(samples))), padding=0)
 
 
 @pytest.fixture(scope="module")
-def whispers(pipeline):
+def whispers(transcriber):
     plain = TorchWhisper(fetch_checkpoint(PROFILE.listener, quiet), CPU)
-    return {"onnx": pipeline.transcriber._whisper, "torch": plain}
+    return {"onnx": transcriber._whisper, "torch": plain}
 
 
 @pytest.fixture(scope="module")
@@ -44,10 +45,10 @@ def divergence(whispers, encoded):
     prompt, *texts = (tokenizer.encode(t, add_special_tokens=False).ids for t in (PROMPT, *TEXTS))
     steps = list(zip(*texts, strict=True))
     whole = [[prompt + text[: n + 1] for text in texts] for n in range(len(steps))]
-    expected = log_softmax(np.stack([encoded["torch"]()(both, [0, 0]) for both in whole]))
+    expected = log_softmax(np.stack([encoded["torch"](ALL_FRAMES)(both, [0, 0]) for both in whole]))
 
     def measure(name, parents):
-        step, logits = encoded[name](), []
+        step, logits = encoded[name](ALL_FRAMES), []
         step([prompt], [0])
         for number, pair in enumerate(steps):
             order = slice(None, None, -1 if number % 2 else 1)
@@ -71,7 +72,10 @@ async def test_a_cancelled_job_finishes_no_call_to_whisper(whispers, features, e
     def steps():
         entered.set()
         cancelled.wait()
-        whispers[name].encode(features) if part == "encoder" else encoded[name]()([[1]], [0])
+        if part == "encoder":
+            whispers[name].encode(features)
+        else:
+            encoded[name](ALL_FRAMES)([[1]], [0])
         yield finished.append(part)
 
     with closing(Worker()) as worker:
