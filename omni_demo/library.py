@@ -18,9 +18,9 @@ from omni_demo.profiles import Profile
 from omni_demo.terminal import loading_bar, say
 
 
-def load(profile: File | None = None) -> "Model":
-    """Load a built-in profile by its name, or a profile file. By default, the best that fits."""
-    chosen, remarks = profile_for(None if profile is None else os.fspath(profile))
+def load(profile: File | None = None, *, base: File | None = None) -> "Model":
+    """Load what `--model` and `--base` would name. By default, the best profile that fits."""
+    chosen, remarks = profile_for(os.fspath(profile or ""), base=os.fspath(base or ""))
     for remark in remarks:
         say(remark)
     with loading_bar() as progress:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from omni_demo.cli.options import HostEngine, Json, Model, load
+from omni_demo.cli.options import Base, HostEngine, Json, Model, load
 from omni_demo.conversation import Answer, Conversation, Settings, Turn
 from omni_demo.engines.admission import check_request, check_size
 from omni_demo.engines.choosing import profile_for
@@ -23,6 +23,7 @@ def ask(
     question: Annotated[str, typer.Argument(help='May be "" where a recording asks it.')],
     files: Annotated[list[Path] | None, typer.Argument(help="Pictures, sounds, videos.")] = None,
     model: Model = None,
+    base: Base = None,
     host_engine: HostEngine = None,
     voice: Annotated[str | None, typer.Option(help="By default, the model's first.")] = None,
     out: Annotated[Path | None, typer.Option(help="Write the speech to this WAV file.")] = None,
@@ -34,7 +35,7 @@ def ask(
     files = files or []
     if out:
         _check_out(out, files, no_speech)
-    profile, remarks = profile_for(model, text_only=no_speech, host=host_engine)
+    profile, remarks = profile_for(model, text_only=no_speech, host=host_engine, base=base)
     if out and profile.text_only:
         raise InputError(f"{out}: this profile answers in text alone: there is nothing to write.")
     # Bad input is refused before the models load. The reader keeps what it has decoded.

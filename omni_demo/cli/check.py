@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from omni_demo.cli.options import HostEngine, Json, Model, Presets, TextOnly
+from omni_demo.cli.options import Base, HostEngine, Json, Model, Presets, TextOnly
 from omni_demo.engines.choosing import profile_for
 from omni_demo.errors import InputError
 from omni_demo.measure.check.report import HEADER, cells, markdown, verdict
@@ -18,6 +18,7 @@ JSON_KEYS = ("name", "status", "detail", "value")
 
 def check(
     model: Model = None,
+    base: Base = None,
     host_engine: HostEngine = None,
     presets: Presets = None,
     text_only: TextOnly = False,
@@ -29,7 +30,7 @@ def check(
     """Test the whole pipeline on this machine, and write a report to paste into a bug report."""
     from omni_demo.measure.check.steps import run_check
 
-    profile, remarks = profile_for(model, text_only, host_engine)
+    profile, remarks = profile_for(model, text_only, host_engine, base=base)
     galleries, problems = load_galleries([BUILT_IN_GALLERIES, *(presets or [])])
     if problems:
         raise InputError(" ".join(problems))

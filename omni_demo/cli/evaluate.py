@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from omni_demo.cases import LISTING, Case, load_cases
-from omni_demo.cli.options import HostEngine, Json, Model, load
+from omni_demo.cli.options import Base, HostEngine, Json, Model, load
 from omni_demo.engines.choosing import profile_for
 from omni_demo.engines.protocol import Engine
 from omni_demo.errors import EngineError, InputError
@@ -23,6 +23,7 @@ from omni_demo.terminal import as_text, loading_bar, say, show_table
 def evaluate(
     folder: Annotated[Path, typer.Argument(help=f"Holds {LISTING}, and the files that it names.")],
     model: Model = None,
+    base: Base = None,
     host_engine: HostEngine = None,
     only: Annotated[
         list[str] | None,
@@ -40,7 +41,7 @@ def evaluate(
     listing = folder if folder.is_file() else folder / LISTING
     cases = load_cases(listing)
     chosen = _chosen(cases, only) if only else cases
-    profile, remarks = profile_for(model, text_only=not speak, host=host_engine)
+    profile, remarks = profile_for(model, text_only=not speak, host=host_engine, base=base)
     out = out or _default_out(listing.resolve().parent, model or profile.title)
     if out.is_dir() or out.suffix == ".html":
         raise InputError(f"{out}: --out takes a file's name, such as answers.jsonl.")

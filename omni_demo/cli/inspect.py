@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from omni_demo.cli.options import Json, Model
+from omni_demo.cli.options import Base, Json, Model
 from omni_demo.engines.admission import check_kind
 from omni_demo.engines.choosing import profile_for
 from omni_demo.media import Reader, inspection
@@ -16,13 +16,14 @@ from omni_demo.terminal import say, show_facts
 def inspect(
     file: Path,
     model: Model = None,
+    base: Base = None,
     save: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Write the frames and the sound here.")
     ] = None,
     as_json: Json = False,
 ) -> None:
     """Show what the model would be given of a file. Loads no model."""
-    profile, _ = profile_for(model)
+    profile, _ = profile_for(model, base=base)
     media = Reader(profile.media, profile.limits).read(file)
     check_kind(media, profile)
     if save:

@@ -16,7 +16,15 @@ Model = Annotated[
     str | None,
     typer.Option(
         envvar="OMNI_MODEL",
-        help="A built-in profile's name, or a profile's path. By default, the best that fits.",
+        help="A profile's name or path, or a Qwen2.5-Omni fine-tune's folder or hub name. "
+        "By default, the best profile that fits.",
+    ),
+]
+Base = Annotated[
+    str | None,
+    typer.Option(
+        envvar="OMNI_BASE",
+        help="What the fine-tune was trained from: a folder, a hub name or a profile.",
     ),
 ]
 HostEngine = Annotated[

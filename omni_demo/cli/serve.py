@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from omni_demo.cli.options import HostEngine, Model, Presets, TextOnly, load
+from omni_demo.cli.options import Base, HostEngine, Model, Presets, TextOnly, load
 from omni_demo.engines.choosing import profile_for
 from omni_demo.engines.loading import load_engine
 from omni_demo.engines.protocol import Engine, Progress
@@ -18,6 +18,7 @@ from omni_demo.profiles import Profile
 def serve(
     context: typer.Context,
     model: Model = None,
+    base: Base = None,
     host_engine: HostEngine = None,
     host: Annotated[
         str,
@@ -81,7 +82,7 @@ def serve(
         open_page=open_page,
         hosts=tuple(map(host_name, names.replace(",", " ").split())),
     )
-    profile, remarks = profile_for(model, text_only, host_engine)
+    profile, remarks = profile_for(model, text_only, host_engine, base=base)
 
     def start(profile: Profile, progress: Progress) -> Engine:
         if not replicas:

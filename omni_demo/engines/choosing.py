@@ -2,12 +2,15 @@
 
 import re
 from dataclasses import dataclass
+from pathlib import Path
 
+from omni_demo.engines.omni import sources
+from omni_demo.errors import InputError
 from omni_demo.hosts.gpu import Gpu, find_gpu
 from omni_demo.hosts.machine import host_for, obstacle, vllm_obstacle
 from omni_demo.hosts.memory import GB
-from omni_demo.profiles import BUILT_IN, OmniProfile, Profile, load_profile
-from omni_demo.profiles.schema import HostedProfile, HostName
+from omni_demo.profiles import BUILT_IN, OmniProfile, Profile, kind_of, load_profile
+from omni_demo.profiles.schema import HostedProfile, HostName, TalkerStage
 
 # Best first, each with the GB of weights that its thinker and talker read for one code.
 # Granite is never picked, as it cannot see.
@@ -60,15 +63,23 @@ class Offer:
 
 
 def profile_for(
-    model: str | None, text_only: bool = False, host: HostName | None = None
+    model: str | None,
+    text_only: bool = False,
+    host: HostName | None = None,
+    base: str | None = None,
 ) -> tuple[Profile, list[str]]:
-    """The named profile, or else the one picked; and the lines to tell the user of it."""
+    """The named profile, a checkpoint's, or else the one picked; and lines to tell the user."""
     remarks = []
+    if base and not model:
+        raise InputError("--base is the base of a fine-tune: name that with --model.")
     if not model:
         gpu = find_gpu()
         model, why = pick(offers(gpu, text_only, host), gpu)
         remarks.append(f"Using the profile {model}, because {why}.")
-    profile = _loaded(model, text_only, host)
+    if kind_of(model) in ("folder", "hub"):
+        profile, remarks = _for_checkpoint(_absolute(model), base, text_only, host)
+    else:
+        profile = _with_base(_loaded(model, text_only, host), base)
     remarks += _of_the_host(profile, host)
     if profile.licence:
         remarks.append(f"{profile.title}: {profile.licence}")
@@ -123,6 +134,100 @@ def _by_speed(fitting: list[Offer]) -> tuple[Offer, str]:
         if offer.code_ms <= PLAYBACK_MS:
             return offer, "the best that fits and should keep up with its speech"
     return candidates[-1], "the nearest to keeping up with its speech, which may still pause"
+
+
+def _for_checkpoint(
+    model: str, base: str | None, text_only: bool, host: HostName | None
+) -> tuple[Profile, list[str]]:
+    """Its base's profile, under its own name."""
+    if names := _profiles_of(model):  # it is no fine-tune
+        profile, remarks = _best_of(names, text_only, host)
+        return _with_base(profile, base), remarks
+    source = sources.Source(model)
+    origin, width = sources.trained_from(source, base and _base_model(base))
+    same_shapes = next((name for name in sources.PUBLISHED if sources.PUBLISHED[name] == width), "")
+    own: dict[str, object] = {"model": model, "revision": None, "base": None}
+    if base and kind_of(base) in ("built-in", "file"):
+        profile, remarks = _loaded(base, text_only, host), []
+    else:
+        names = _profiles_of(same_shapes or origin)
+        own |= {} if names else {"title": _own_name(model)}
+        if source.quantization and same_shapes in ("", _model_of(next(iter(PREFERRED)))):
+            names = _profiles_of(sources.PUBLISHED_AWQ)
+        profile, remarks = _best_of(names or list(PREFERRED)[:1], text_only, host)
+        if not same_shapes:
+            own |= _of_unknown_size(is_packed=bool(source.quantization))
+    title = f"{_own_name(model)}, based on {profile.title}"
+    return _with_base(profile.model_copy(update={"title": title} | own), base), remarks
+
+
+def _of_unknown_size(is_packed: bool) -> dict[str, object]:
+    """Only the memory plan can say what such a model needs. A tiny one runs on a CPU."""
+    changes: dict[str, object] = {"gpu_gigabytes": None, "text_only_gigabytes": None}
+    if not find_gpu():
+        changes["talker"] = TalkerStage(vllm={"enforce_eager": True})
+        changes["dtype"] = "bfloat16" if is_packed else "float32"
+    return changes
+
+
+def _best_of(names: list[str], text_only: bool, host: HostName | None) -> tuple[Profile, list[str]]:
+    """If none fits, the smallest that the host could run, whose refusal says what it needs."""
+    gpu = find_gpu()
+    listed = [offer for offer in offers(gpu, text_only, host) if offer.name in names]
+    if fitting := [offer for offer in listed if not offer.obstacle]:
+        offer, merit = _by_speed(fitting)
+        remark = f"Using the profile {offer.name}, because it is {merit}."
+        return _loaded(offer.name, text_only, host), [remark]
+    largest = _loaded(listed[0].name, text_only, host)
+    if gpu and isinstance(largest, HostedProfile) and host_for(largest, gpu) == "vllm":
+        return _loaded(listed[-1].name, text_only, host), []
+    return largest, []
+
+
+def _with_base(profile: Profile, base: str | None) -> Profile:
+    """`--base` overrides a profile's own. A published base's licence holds for the fine-tune."""
+    if not isinstance(profile, OmniProfile):
+        if base:
+            raise InputError(f"--base is for Qwen2.5-Omni, and not the {profile.engine} engine.")
+        return profile
+    if not (base := base or profile.base):
+        return profile
+    base = _base_model(base)
+    licences = (load_profile(name).licence for name in _profiles_of(base.partition("@")[0]))
+    return profile.model_copy(
+        update={"base": base, "licence": profile.licence or next(licences, "")}
+    )
+
+
+def _base_model(base: str) -> str:
+    """A base may also be given as a profile."""
+    if kind_of(base) in ("folder", "hub"):
+        return _absolute(base)
+    if not isinstance(profile := load_profile(base), OmniProfile):
+        raise InputError(f"{base}: a base must be a Qwen2.5-Omni, and this profile is not.")
+    return profile.model_at_revision
+
+
+def _profiles_of(model: str) -> list[str]:
+    return [name for name in BUILT_IN if _model_of(name) == model]
+
+
+def _model_of(name: str) -> str | None:
+    return getattr(load_profile(name), "model", None)
+
+
+def _absolute(model: str) -> str:
+    """A replica has a working folder of its own."""
+    return str(Path(model).expanduser().resolve()) if kind_of(model) == "folder" else model
+
+
+def _own_name(model: str) -> str:
+    """Visitors see it, so a folder's path is left out."""
+    if not (path := Path(model)).is_absolute():
+        return model
+    return (
+        f"{path.parent.name}/{path.name}" if sources.STEP_FOLDER.fullmatch(path.name) else path.name
+    )
 
 
 def _of_the_host(profile: Profile, asked: HostName | None) -> list[str]:

@@ -12,19 +12,21 @@ import signal
 import subprocess
 import sys
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import psutil
-from huggingface_hub import constants, get_cached_repo_tree, snapshot_download
+from huggingface_hub import HfApi, constants, get_cached_repo_tree, snapshot_download
 from huggingface_hub.errors import (
     CachedRepoTreeNotFoundError,
     HfHubHTTPError,
     HFValidationError,
     LocalEntryNotFoundError,
     RepositoryNotFoundError,
+    RevisionNotFoundError,
 )
 from tqdm import tqdm
 
@@ -43,20 +45,23 @@ ADVICE_BY_STATUS = {
 }
 
 
-def fetch(source: str, patterns: list[str], progress: "Progress") -> Path:
+def fetch(
+    source: str, patterns: list[str], progress: "Progress", revision: str | None = None
+) -> Path:
     """The folder that holds `source`'s files matching `patterns`, downloaded if need be."""
     if Path(source).is_dir():
         return Path(source)
     with suppress(CachedRepoTreeNotFoundError, LocalEntryNotFoundError, HFValidationError):
         if not constants.HF_HUB_OFFLINE:
             # With no listing of the files, the hub's client takes half a snapshot for a whole one.
-            get_cached_repo_tree(source)
-        return Path(snapshot_download(source, allow_patterns=patterns, local_files_only=True))
+            get_cached_repo_tree(source, revision=revision)
+        cached = partial(snapshot_download, revision=revision, local_files_only=True)
+        return Path(cached(source, allow_patterns=patterns))
 
     step = f"Downloading {source}"
     progress(step, None)
     with subprocess.Popen(
-        [sys.executable, "-P", "-m", __name__, source, *patterns],
+        [sys.executable, "-P", "-m", __name__, source, revision or "main", *patterns],
         env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
         stdin=subprocess.PIPE,  # closes when this block or this process ends, in whatever way
         stdout=subprocess.PIPE,
@@ -73,7 +78,39 @@ def fetch(source: str, patterns: list[str], progress: "Progress") -> Path:
     raise EngineError(f"Could not download {source}: the download was stopped. Start again.")
 
 
-def _download(source: str, *patterns: str) -> None:
+def current_commit(source: str, revision: str | None) -> str:
+    """What a branch or a tag stands for now. With no network, what it stood for last."""
+    with _asking_about(source):
+        offline = constants.HF_HUB_OFFLINE
+        return (
+            HfApi().resolve_revision(source, revision=revision, local_files_only=offline).resolved
+        )
+
+
+def listing(source: str, fetched: Path) -> list[str]:
+    """Every file of the commit that `fetch` gave as `fetched`, downloaded or not."""
+    try:
+        return [file.path for file in get_cached_repo_tree(source, revision=fetched.name)]
+    except CachedRepoTreeNotFoundError:  # offline, in a cache that another program filled
+        return [path.relative_to(fetched).as_posix() for path in fetched.rglob("*")]
+
+
+def tensor_shapes(source: str, file: str, revision: str) -> dict[str, list[int]]:
+    """From the start of a safetensors file, without the rest."""
+    with _asking_about(source):
+        header = HfApi().parse_safetensors_file_metadata(source, file, revision=revision)
+    return {name: tensor.shape for name, tensor in header.tensors.items()}
+
+
+@contextmanager
+def _asking_about(source: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # the client and its HTTP library share no base
+        raise EngineError(f"Could not download {source}: {_advice(error)}") from error
+
+
+def _download(source: str, revision: str, *patterns: str) -> None:
     """The whole of the download's process."""
 
     def leave_with_parent() -> None:
@@ -82,7 +119,9 @@ def _download(source: str, *patterns: str) -> None:
 
     signal.signal(signal.SIGTERM, _leave)
     threading.Thread(target=leave_with_parent, daemon=True).start()
-    download = partial(snapshot_download, source, allow_patterns=list(patterns), tqdm_class=_Bar)
+    download = partial(
+        snapshot_download, source, revision=revision, allow_patterns=list(patterns), tqdm_class=_Bar
+    )
     try:
         _check_room(download(dry_run=True))
         _tell(folder=download())
@@ -137,10 +176,12 @@ def _advice(error: BaseException) -> str:
         return f"{constants.HF_HUB_CACHE} is not writable. Set HF_HOME to a folder that is."
     if isinstance(error, HfHubHTTPError) and error.response.status_code in ADVICE_BY_STATUS:
         return ADVICE_BY_STATUS[error.response.status_code]
+    if isinstance(error, RevisionNotFoundError):
+        return "it has no such revision. Name one of its branches, tags or commits."
     if isinstance(error, RepositoryNotFoundError | HFValidationError):
         return (
             "it is neither a folder nor a model open to you on the hub. "
-            "Check the name in the profile, or set HF_TOKEN if the model is private or gated."
+            "Check the name, or set HF_TOKEN if the model is private or gated."
         )
     if error.__cause__:
         return _advice(error.__cause__)

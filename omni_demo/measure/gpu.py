@@ -90,7 +90,7 @@ class Measurement:
         with omni.started(self._tiny, no_progress) as engine:
             answer = asyncio.run(Answer.of(engine.answer(question, settings)))
         torch.backends.cudnn.allow_tf32 = allow_tf32  # a float32 host turns it off
-        reference = OmniReference(self._folder / "tiny", self._tiny)
+        reference = OmniReference(self._tiny)
         thought = reference.think(question, PARITY_TOKENS)
         said, traces = (
             reference.talk(thought, omni.VOICE),

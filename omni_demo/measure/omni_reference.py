@@ -6,13 +6,13 @@ codec embeddings, and raises on prompts with pictures.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import torch
 from torch import Tensor
-from transformers import DynamicCache, Qwen2_5OmniProcessor
+from transformers import DynamicCache
 
 from omni_demo.conversation import Conversation
+from omni_demo.engines.omni.qwen2_5.checkpoint import Checkpoint
 from omni_demo.measure import omni_inputs
 from omni_demo.measure.code2wav import reference_waveform
 from omni_demo.measure.omni_weights import keep_in_memory, stored_model
@@ -39,14 +39,14 @@ class Thought:
 class OmniReference:
     """`think` and `talk` decode greedily. Their forced forms score choices made elsewhere."""
 
-    def __init__(
-        self, folder: Path, profile: OmniProfile, device: str = "cpu", *, frugal: bool = False
-    ) -> None:
+    def __init__(self, profile: OmniProfile, device: str = "cpu", *, frugal: bool = False) -> None:
         """`frugal` computes in float32 with one layer in memory: too slow for greedy decoding."""
         self._profile = profile
         self._device = device
-        self.processor = Qwen2_5OmniProcessor.from_pretrained(folder)
-        self.model = stored_model(folder, device, speaks=not profile.text_only)
+        checkpoint = Checkpoint(profile)
+        checkpoint.download()
+        self.processor = checkpoint.processor
+        self.model = stored_model(checkpoint, device)
         if not frugal:
             keep_in_memory(self.model, getattr(torch, profile.dtype))
 

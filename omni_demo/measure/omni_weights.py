@@ -4,14 +4,16 @@ Nearly all of them are in linear layers, and a forced pass uses each layer once.
 disk, and each is read, and unpacked if it is AWQ's, for the moment in which it runs.
 """
 
+from copy import deepcopy
+from dataclasses import asdict
 from functools import partial
 from itertools import chain
-from pathlib import Path
 
 import torch
-from safetensors import safe_open
 from torch import Tensor, nn
-from transformers import Qwen2_5OmniConfig, Qwen2_5OmniForConditionalGeneration
+from transformers import Qwen2_5OmniForConditionalGeneration
+
+from omni_demo.engines.omni.qwen2_5.checkpoint import Checkpoint
 
 # AutoAWQ's GEMM format packs eight columns into an int32. These are their bit offsets, in order.
 AWQ_SHIFTS = (0, 16, 4, 20, 8, 24, 12, 28)
@@ -20,17 +22,16 @@ AWQ_SHIFTS = (0, 16, 4, 20, 8, 24, 12, 28)
 class Stored:
     """A checkpoint's tensors, by name."""
 
-    def __init__(self, folder: Path, device: str) -> None:
+    def __init__(self, checkpoint: Checkpoint, device: str) -> None:
         self._device = device
-        shards = [safe_open(path, "pt") for path in folder.glob("*.safetensors")]
-        self.shards = {name: shard for shard in shards for name in shard.keys()}  # noqa: SIM118
+        self.tensors = checkpoint.weights()
 
     def read(self, name: str) -> Tensor:
-        return self.shards[name].get_tensor(name).to(self._device)
+        return self.tensors[name].to(self._device)
 
     def weight(self, layer: str) -> Tensor:
         """(outputs, inputs), in float32."""
-        if f"{layer}.qweight" not in self.shards:
+        if f"{layer}.qweight" not in self.tensors:
             return self.read(f"{layer}.weight").float()
         scales = self.read(f"{layer}.scales").float()  # (groups, outputs)
         zeros = _unpacked(self.read(f"{layer}.qzeros"))  # (groups, outputs)
@@ -51,22 +52,20 @@ class StoredLinear(nn.Module):
 
 
 @torch.no_grad()
-def stored_model(folder: Path, device: str, speaks: bool) -> Qwen2_5OmniForConditionalGeneration:
-    """In float32. Without `speaks`, it is the thinker alone."""
-    stored = Stored(folder, device)
-    config = Qwen2_5OmniConfig.from_pretrained(folder, enable_audio_output=speaks)
+def stored_model(checkpoint: Checkpoint, device: str) -> Qwen2_5OmniForConditionalGeneration:
+    """In float32. Of a text-only profile's checkpoint, it is the thinker alone."""
+    stored = Stored(checkpoint, device)
     with torch.device("meta"):
-        model = Qwen2_5OmniForConditionalGeneration(config)
+        model = Qwen2_5OmniForConditionalGeneration(deepcopy(checkpoint.config))
     for name, layer in list(model.named_modules()):
         # token2wav is small, and its solver runs each layer dozens of times.
         if isinstance(layer, nn.Linear) and not name.startswith("token2wav."):
-            source = model.all_tied_weights_keys.get(f"{name}.weight", name).removesuffix(".weight")
-            model.set_submodule(name, StoredLinear(stored, source, layer.bias))
+            model.set_submodule(name, StoredLinear(stored, name, layer.bias))
     model.float().to_empty(device=device).initialize_weights()  # this computes the buffers
-    buffers = ((name, buffer) for name, buffer in model.named_buffers() if name in stored.shards)
+    buffers = ((name, buffer) for name, buffer in model.named_buffers() if name in stored.tensors)
     for name, tensor in chain(model.named_parameters(), buffers):
         tensor.copy_(stored.read(name))
-    model.load_speakers(folder / "spk_dict.pt")
+    model.speaker_map = {name: asdict(voice) for name, voice in checkpoint.speakers.items()}
     return model.eval()
 
 

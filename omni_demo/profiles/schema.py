@@ -138,6 +138,8 @@ class Code2WavOptions(Section):
 
 class OmniProfile(HostedProfile):
     engine: Literal["omni"]
+    revision: str | None = Field(None, min_length=1)  # of `model`: a branch, a tag or a commit
+    base: ModelSource | None = Field(None, min_length=1)  # gives what `model` lacks
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"  # of the torch host. "auto" is never mps
     # Of the thinker's language model, as it loads. An AWQ checkpoint is known by its own files.
     quantization: Literal["fp8"] | None = None
@@ -146,6 +148,18 @@ class OmniProfile(HostedProfile):
     thinker: ThinkerStage = ThinkerStage()
     talker: TalkerStage = TalkerStage()
     code2wav: Code2WavOptions = Code2WavOptions()
+
+    @field_validator("revision")
+    @classmethod
+    def _of_a_hub_name(cls, revision: str | None, info: ValidationInfo) -> str | None:
+        model = info.data.get("model", "")
+        if revision and ("@" in model or Path(model).is_absolute()):
+            raise ValueError("only for a `model` on the hub. For the base's, write NAME@REVISION")
+        return revision
+
+    @property
+    def model_at_revision(self) -> str:
+        return f"{self.model}@{self.revision}" if self.revision else self.model
 
 
 class GraniteProfile(HostedProfile):

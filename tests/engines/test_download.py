@@ -1,74 +1,22 @@
 import errno
-import hashlib
-import json
 import os
 import signal
 import subprocess
 import sys
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 import yaml
-from huggingface_hub import constants, hf_hub_download
+from huggingface_hub import hf_hub_download
 
 from omni_demo.engines.download import _advice, fetch
 from omni_demo.errors import EngineError
 from omni_demo.profiles import BUILT_IN
+from tests.engines.hub import etag, local_hub
 from tests.web.servers import eventually
 
-COMMIT = "a" * 40
 WEIGHTS = "model.safetensors"
 FILES = {"config.json": b"{}", WEIGHTS: bytes(35_000_000), "other.md": b"not asked for"}
 PATTERNS = ["*.json", "*.safetensors"]
-
-
-class Hub(BaseHTTPRequestHandler):
-    """The three routes of the hub that a download uses, for the one model `our/model`."""
-
-    def do_GET(self):
-        self.server.requests.append((self.command, self.path))
-        self.server.agents.add(self.headers["User-Agent"])
-        name = self.path.split("?")[0].rsplit("/", 1)[-1]
-
-        def size(path):
-            return self.server.claimed_sizes.get(path, len(FILES[path]))
-
-        status, headers, body = 200, {"X-Repo-Commit": COMMIT}, b""
-        if "our/model" not in self.path:
-            status, headers = 404, {"X-Error-Code": "RepoNotFound"}
-        elif self.command == "GET" and name in self.server.refusals:
-            status = self.server.refusals[name]
-        elif "/tree/" in self.path:
-            listing = [
-                {"type": "file", "path": path, "size": size(path), "oid": etag(path)}
-                for path in FILES
-            ]
-            body = json.dumps(listing).encode()
-        elif "/api/" in self.path:
-            body = json.dumps({"id": "our/model", "sha": COMMIT}).encode()
-        else:
-            body, headers["ETag"] = FILES[name], etag(name)
-            headers["X-Linked-Size"] = size(name)
-        self.send_response(status)
-        for key, value in {**headers, "Content-Length": len(body)}.items():
-            self.send_header(key, value)
-        self.end_headers()
-        if self.command == "GET" and name == WEIGHTS and self.server.stalls:
-            self.wfile.write(body[:15_000_000])
-            self.server.stalled.set()
-            self.rfile.read()  # until the client hangs up
-        elif self.command == "GET":
-            self.wfile.write(body)
-
-    do_HEAD = do_GET
-
-    def log_message(self, *args):
-        pass
-
-
-def etag(name):
-    return hashlib.sha1(name.encode()).hexdigest()
 
 
 def quiet(step, share):
@@ -77,22 +25,9 @@ def quiet(step, share):
 
 @pytest.fixture
 def hub(monkeypatch, tmp_path):
-    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
-        server.requests, server.agents, server.refusals = [], set(), {}
-        server.claimed_sizes = {}
-        server.stalls, server.stalled = False, threading.Event()
-        server.cache = tmp_path / "hf/hub"
-        server.address = f"http://127.0.0.1:{server.server_port}"
-        for name in [name for name in os.environ if name.startswith(("HF_", "HUGGING"))]:
-            monkeypatch.delenv(name)
-        monkeypatch.setenv("HF_ENDPOINT", server.address)
-        monkeypatch.setenv("HF_HOME", str(tmp_path / "hf"))
-        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
-        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(server.cache))
-        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        yield server
-        server.shutdown()
+    with local_hub(monkeypatch, tmp_path / "hf") as hub:
+        hub.push("our/model", FILES)
+        yield hub
 
 
 def test_a_folder_is_used_as_it_is(tmp_path):
@@ -171,8 +106,8 @@ def test_a_full_disk_says_how_to_use_another():
     ],
 )
 def test_a_stopped_command_removes_its_partial_files_and_no_others(hub, tmp_path, command, number):
-    hub.stalls = True
-    theirs = hub.cache / f"models--our--model/blobs/{etag(WEIGHTS)}.0123abcd.incomplete"
+    hub.stalls = WEIGHTS
+    theirs = hub.cache / f"models--our--model/blobs/{etag(FILES[WEIGHTS])}.0123abcd.incomplete"
     theirs.parent.mkdir(parents=True)
     theirs.touch()
     profile = yaml.safe_load(BUILT_IN["cpu"].read_bytes())
@@ -184,7 +119,7 @@ def test_a_stopped_command_removes_its_partial_files_and_no_others(hub, tmp_path
     with subprocess.Popen(arguments, cwd=tmp_path, process_group=0) as process:
         try:
             eventually(lambda: hub.stalled.is_set() or process.poll() is not None, 120)
-            assert len(list(theirs.parent.glob(f"{etag(WEIGHTS)}.*.incomplete"))) == 2
+            assert len(list(theirs.parent.glob(f"{etag(FILES[WEIGHTS])}.*.incomplete"))) == 2
             os.killpg(process.pid, number)
             process.wait(60)
         finally:

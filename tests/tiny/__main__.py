@@ -6,12 +6,14 @@ import typer
 
 from tests.tiny.granite import write_granite
 from tests.tiny.omni import write_omni
+from tests.tiny.tuned import write_lora
 
 
 def main(folder: Path):
     write_omni(folder)
     write_granite(folder)
-    print(folder / "omni.yaml", folder / "granite.yaml", sep="\n")
+    write_lora(folder / "lora", folder.resolve() / "omni")
+    print(folder / "omni.yaml", folder / "granite.yaml", folder / "lora", sep="\n")
 
 
 typer.run(main)

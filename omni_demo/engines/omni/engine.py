@@ -1,6 +1,7 @@
 """The Engine protocol for Qwen2.5-Omni: conversations in, the pipeline's events out."""
 
 import asyncio
+import logging
 import threading
 from collections.abc import AsyncGenerator
 from concurrent.futures import ThreadPoolExecutor
@@ -11,11 +12,10 @@ import numpy as np
 
 from omni_demo.conversation import Conversation, Event, Notice, Settings, Turn
 from omni_demo.engines.admission import Admission, Reply, Request
-from omni_demo.engines.download import fetch
 from omni_demo.engines.omni.context_budget import ContextBudget
 from omni_demo.engines.omni.job import Job
 from omni_demo.engines.omni.loading import Loaded
-from omni_demo.engines.omni.qwen2_5.checkpoint import FILES, Checkpoint
+from omni_demo.engines.omni.qwen2_5.checkpoint import Checkpoint
 from omni_demo.engines.omni.qwen2_5.memory import omni_parts
 from omni_demo.engines.omni.qwen2_5.prompt import Prompter
 from omni_demo.engines.omni.scheduling import Scheduler
@@ -31,6 +31,8 @@ from omni_demo.hosts.torch.device import device_for
 from omni_demo.media import SAMPLE_RATE, Clip, Sound
 from omni_demo.profiles.schema import OmniProfile
 
+log = logging.getLogger(__name__)
+
 
 class OmniEngine:
     """Constructing it loads, and makes no thread, cache, stream or graph: `start` does, or else the
@@ -41,13 +43,16 @@ class OmniEngine:
         profile, gpu = check_machine(profile)
         self._profile = profile
         device = device_for(profile) if profile.host == "torch" else None
-        checkpoint = Checkpoint(fetch(profile.model, FILES, progress))
+        checkpoint = Checkpoint(profile, progress)
+        for line in checkpoint.sources.account():
+            log.warning("%s", line)
         self.plan = fitted_plan(profile, omni_parts(checkpoint.config, profile), gpu)
+        checkpoint.download()
         self._prompter = Prompter(checkpoint.processor, profile)
         self.abilities = Abilities(
             title=profile.title,
             skills=profile.skills,
-            voices=() if profile.text_only else tuple(checkpoint.speakers),
+            voices=tuple(checkpoint.speakers),
             context_tokens=profile.context_tokens,
             plan=self.plan,
         )

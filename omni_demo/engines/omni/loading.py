@@ -44,7 +44,7 @@ class Loaded:
             if not profile.text_only:
                 self._start_talker = torch_model.load_talker(checkpoint, profile, device)
         # These stay on the CPU until the start, as code2wav computes with them while it loads.
-        self._code2wav_weights = {} if profile.text_only else checkpoint.weights("token2wav.")
+        self._code2wav_weights = dict(checkpoint.weights("token2wav."))
 
     def start(
         self, prompter: Prompter, progress: Progress, started: ExitStack, hand_over: HandOver

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor, nn
 from transformers import AttentionInterface, PreTrainedModel
 
-from omni_demo.errors import EngineError
 from omni_demo.hosts.torch.attention import attend_in_windows
 
 # Given a layer's number, and its new queries, keys and values, each (heads, tokens, head size).
@@ -72,14 +71,7 @@ def load_all(
             model.set_submodule(name, norm)
     model.initialize_weights()  # which computes the buffers, and costs nothing on `meta`
 
-    places, tied = model.state_dict(), model.all_tied_weights_keys
-    if missing := sorted(places.keys() - weights.keys() - tied.keys()):
-        raise EngineError(f"The checkpoint lacks {len(missing)} weights, such as {missing[0]}.")
-    for name, weight in weights.items():
-        if name not in places or places[name].shape != weight.shape:
-            raise EngineError(f"The model has no place for {name}, of {tuple(weight.shape)}.")
-    placed = {name: weight.to(device, dtype) for name, weight in weights.items()}
-    placed = {name: placed[source] for name, source in tied.items()} | placed
+    placed = {name: weight.to(device, dtype) for name, weight in weights.items()}  # one at a time
     model.requires_grad_(False).eval().load_state_dict(placed, assign=True)
     for name, buffer in list(model.named_buffers()):  # they stay in float32
         owner, _, own_name = name.rpartition(".")

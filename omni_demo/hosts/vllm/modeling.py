@@ -6,18 +6,23 @@ Rows cannot pass through vLLM's own calls, so the host and the model meet in buf
     row_by_slot, position_by_slot    `forward` reads them, for requests with input rows
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 import torch
 from torch import nn
 from vllm.config import VllmConfig
 from vllm.forward_context import get_forward_context
+from vllm.model_executor.model_loader import DefaultModelLoader, register_model_loader
 from vllm.model_executor.models.utils import AutoWeightsLoader, WeightsMapper
 
 from omni_demo.errors import EngineError
 
 Weights = Iterable[tuple[str, torch.Tensor]]
 
+GIVEN_WEIGHTS = {"load_format": "omni_demo"}  # for EngineArgs: see `giving`
+_given: ContextVar[Weights] = ContextVar("weights")
 _STORED = (".weight", ".bias", ".qweight", ".qzeros", ".scales")  # the rest are computed
 # Fused parameter: the checkpoint's parts of it.
 _FUSED = {
@@ -41,6 +46,22 @@ def current_slots() -> torch.Tensor | None:
     """(tokens,) slots of the running forward pass, whose padding may go beyond them."""
     by_layer = get_forward_context().slot_mapping  # empty while vLLM profiles its memory
     return next(iter(by_layer.values())) if by_layer else None
+
+
+@contextmanager
+def giving(weights: Mapping[str, torch.Tensor], prefix: str) -> Iterator[None]:
+    """An engine that starts meanwhile with `GIVEN_WEIGHTS` loads these, and reads no file."""
+    token = _given.set((prefix + name, weights[name]) for name in weights)
+    try:
+        yield
+    finally:
+        _given.reset(token)
+
+
+@register_model_loader(GIVEN_WEIGHTS["load_format"])
+class _GivenLoader(DefaultModelLoader):
+    def get_all_weights(self, *_: object) -> Weights:
+        return _given.get()
 
 
 def load_all(model: nn.Module, weights: Weights, mapper: WeightsMapper) -> set[str]:

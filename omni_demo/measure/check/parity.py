@@ -12,8 +12,6 @@ import numpy as np
 import torch
 
 from omni_demo.conversation import Answer, Conversation, Settings, Trace, Turn
-from omni_demo.engines.download import fetch
-from omni_demo.engines.omni.qwen2_5.checkpoint import FILES
 from omni_demo.engines.protocol import Progress
 from omni_demo.errors import EngineError
 from omni_demo.measure.check.engine_process import EngineProcess
@@ -51,7 +49,7 @@ def parity(
     if isinstance(profile, GraniteProfile):
         yield from granite_parity(GraniteReference(profile, device), reply, profile)
         return
-    reference = OmniReference(fetch(profile.model, FILES, progress), profile, device, frugal=True)
+    reference = OmniReference(profile, device, frugal=True)
     yield from omni_parity(reference, reply, profile, next(iter(engine.abilities.voices), None))
 
 

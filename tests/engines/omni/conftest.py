@@ -13,10 +13,10 @@ def profile(tiny_folder):
 
 
 @pytest.fixture(scope="session")
-def reference(tiny_folder, profile):
+def reference(profile):
     from omni_demo.measure.omni_reference import OmniReference
 
-    return OmniReference(tiny_folder / "omni", profile)
+    return OmniReference(profile)
 
 
 @pytest.fixture(scope="package")

@@ -79,7 +79,7 @@ async def test_a_talker_shaped_like_the_3bs_matches_the_reference(tmp_path, prof
     question = asking(picture(), clip(sound_seed=1))
     with running(profile, model=str(tmp_path / "omni")) as engine:
         got = await answer(engine, question)
-    assert_matches(got, OmniReference(tmp_path / "omni", profile), question)
+    assert_matches(got, OmniReference(changed(profile, model=str(tmp_path / "omni"))), question)
 
 
 @pytest.mark.slow

@@ -44,7 +44,7 @@ def engine(load_shared, profile, folder, request):
 
 async def test_text_and_speech_end_where_the_reference_does(engine, folder, profile):
     got = await answer(engine, QUESTION, 100)
-    assert_matches(got, OmniReference(folder / "omni", profile), QUESTION, 100)
+    assert_matches(got, OmniReference(changed(profile, model=str(folder / "omni"))), QUESTION, 100)
     written, spoken = got.done.reply_tokens, len(got.trace("talker").tokens)
     assert got.done.finish == "stop"
     assert 1 < written < spoken < profile.talker.max_codes(written)

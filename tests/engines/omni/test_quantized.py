@@ -100,7 +100,7 @@ def test_a_packed_talker_is_refused_by_name(tmp_path):
     name = "talker.model.layers.0.mlp.up_proj.qweight"
     write_awq(tmp_path, lambda weights: weights.update({name: torch.zeros(1)}))
     with pytest.raises(EngineError, match=name):
-        Checkpoint(tmp_path / "omni-awq")
+        Checkpoint(load_profile(tmp_path / "omni-awq.yaml"))
 
 
 def test_fp8_on_top_of_awq_is_refused(tmp_path):

@@ -181,7 +181,10 @@ async def test_text_only_keeps_no_rows_and_closing_frees_the_weights(
     ("fault", "told"),
     [
         (lambda weights: weights.pop("talker.model.norm.weight"), "lacks 1 weights.*model.norm"),
-        (lambda weights: weights.update({"thinker.odd": torch.ones(1)}), "no place for odd"),
+        (
+            lambda weights: weights.update({"thinker.odd": torch.ones(1)}),
+            "no place for its thinker.odd",
+        ),
         (lambda weights: weights.update({"thinker.lm_head.weight": torch.ones(1)}), "lm_head"),
     ],
 )

@@ -2,7 +2,8 @@
 
 import json
 import shutil
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from torch._subclasses.fake_tensor import DataDependentOutputException
 from transformers import Qwen2_5OmniConfig
 
 from omni_demo.engines.omni.qwen2_5 import vllm_model
+from omni_demo.engines.omni.sources import TALKER
 from omni_demo.hosts.memory import Plan
 from omni_demo.profiles import load_profile
 from tests.engines.omni.answers import unload
@@ -29,7 +31,14 @@ class Folder:
     quantization_config = None
 
     def __init__(self, folder):
-        self.folder, self.config = folder, Qwen2_5OmniConfig.from_pretrained(folder)
+        self.config = Qwen2_5OmniConfig.from_pretrained(folder)
+        self.sources = SimpleNamespace(of={TALKER: SimpleNamespace(folder=folder)})
+
+    def weights(self, prefix):
+        return {}
+
+    def save_settings(self, folder):
+        pass
 
 
 @pytest.fixture
@@ -48,6 +57,7 @@ def on_fake_cuda(tiny_folder, tmp_path, monkeypatch):
     (folder / "config.json").write_text(json.dumps(config))
     monkeypatch.setenv("LD_PRELOAD", "")  # vLLM's CPU backend sets it
     monkeypatch.setattr(vllm_model, "VllmHost", lambda *given, **_: given)
+    monkeypatch.setattr(vllm_model, "TemporaryDirectory", lambda: nullcontext(folder))
     monkeypatch.setattr(
         linear, "dispatch_unquantized_gemm", lambda *_: utils.default_unquantized_gemm
     )

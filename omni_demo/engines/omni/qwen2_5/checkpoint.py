@@ -1,19 +1,33 @@
-"""A Qwen2.5-Omni checkpoint, read as it is published."""
+"""A Qwen2.5-Omni model, put together from a checkpoint and its base."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import safe_open
-from transformers import Qwen2_5OmniConfig, Qwen2_5OmniProcessor
+from transformers import (
+    Qwen2_5OmniConfig,
+    Qwen2_5OmniForConditionalGeneration,
+    Qwen2_5OmniProcessor,
+    Qwen2Tokenizer,
+    Qwen2VLImageProcessor,
+    Qwen2VLVideoProcessor,
+    WhisperFeatureExtractor,
+)
 
-from omni_demo.errors import EngineError
+from omni_demo.engines.omni import sources as parts
+from omni_demo.engines.omni.adapter import Adapter
+from omni_demo.engines.omni.qwen2_5.prompt import writes_as_we_do
+from omni_demo.engines.omni.sources import Sources
+from omni_demo.engines.omni.weights import Weights, check_places
+from omni_demo.engines.protocol import Progress, no_progress
+from omni_demo.errors import InputError
+from omni_demo.profiles.schema import OmniProfile
 
-FILES = ["*.json", "*.txt", "*.jinja", "*.safetensors", "spk_dict.pt"]
 DECODER_LAYERS = "thinker.model.layers."  # all that is ever quantized
+EMBEDDING, HEAD = "thinker.model.embed_tokens.weight", "thinker.lm_head.weight"
 
 # The talker's configuration names some of the thinker's tokens, and transformers warns of each.
 logging.getLogger("transformers.configuration_utils").addFilter(
@@ -29,52 +43,152 @@ class Speaker:
 
 
 class Checkpoint:
-    def __init__(self, folder: Path) -> None:
-        for needed in ("config.json", "spk_dict.pt", "*.safetensors"):
-            if not any(folder.glob(needed)):
-                raise EngineError(f"{folder} is not a Qwen2.5-Omni checkpoint: it has no {needed}.")
-        self.folder = folder
-        self.config = Qwen2_5OmniConfig.from_pretrained(folder)
-        self._mend_awq_config()
-        self.processor = Qwen2_5OmniProcessor.from_pretrained(folder)
-        stored = torch.load(folder / "spk_dict.pt", map_location="cpu", weights_only=True)
-        self.speakers = {
-            name: Speaker(int(voice["bos_token"]), voice["cond"], voice["ref_mel"])
-            for name, voice in sorted(stored.items())
-        }
+    """Constructing it reads small files, and refuses what is wrong. `download` gets the weights."""
 
-    def weights(self, prefix: str) -> dict[str, torch.Tensor]:
-        """The weights under `prefix`, named without it."""
-        return {
-            name.removeprefix(prefix): shard.get_tensor(name)
-            for name, shard in self._stored()
+    def __init__(self, profile: OmniProfile, progress: Progress = no_progress) -> None:
+        wanted = parts.TEXT_PARTS + (() if profile.text_only else parts.SPEECH_PARTS)
+        self.sources = Sources(profile.model_at_revision, profile.base, wanted, progress)
+        own, of = self.sources.own, self.sources.of
+        owners = {prefix: of[part] for part, prefix in parts.PREFIXES.items() if part in wanted}
+        self._located = {
+            name: (source, stored)
+            for prefix, source in owners.items()
+            for name, stored in source.tensors.items()
             if name.startswith(prefix)
         }
+        self._adapter = Adapter(own, tuple(owners)) if own.adapter_config else None
+        with own.reading("its configuration"):
+            self.config = self._config(speaks=not profile.text_only)
+            self._untie()
+            self._take_replaced()
+            self._mend_awq_config(profile)
+            with torch.device("meta"):
+                self._model = Qwen2_5OmniForConditionalGeneration(self.config)
+        if self._adapter:
+            self._adapter.check(self._model)
+        check_places(self._located, self._model, owners)
+        self.processor = self._processor()
+        self.speakers = {} if profile.text_only else self._speakers()
+        self._check_widths()
+
+    def download(self) -> None:
+        """Only the files that hold a tensor in use."""
+        for source in self.sources.chain:
+            files = {stored.file for holder, stored in self._located.values() if holder is source}
+            source.fetch(files | {stored.file for stored in source.adapter_tensors.values()})
+
+    def weights(self, prefix: str = "") -> Mapping[str, torch.Tensor]:
+        """Those under `prefix`, named without it. Each is read when it is asked for."""
+        return Weights(self._located, self._adapter, self._model, prefix)
+
+    def save_settings(self, folder: Path) -> None:
+        """All but the weights, for a library that wants them in one folder."""
+        self.config.save_pretrained(folder)
+        self.processor.save_pretrained(folder)
 
     @property
     def quantization_config(self) -> dict[str, Any] | None:
         return getattr(self.config, "quantization_config", None)
 
-    def _stored(self) -> Iterator[tuple[str, safe_open]]:
-        for path in sorted(self.folder.glob("*.safetensors")):
-            with safe_open(path, "pt") as shard:
-                yield from ((name, shard) for name in shard.keys())  # noqa: SIM118 (not a dict)
+    def _config(self, speaks: bool) -> Qwen2_5OmniConfig:
+        of = self.sources.of
+        thinker = of[parts.THINKER].config
+        stated = {"thinker_config": thinker.get("thinker_config", thinker)}
+        if speaks:
+            stated["talker_config"] = of[parts.TALKER].config["talker_config"]
+            stated["token2wav_config"] = of[parts.CODE2WAV].config["token2wav_config"]
+        return Qwen2_5OmniConfig(**stated, enable_audio_output=speaks)
 
-    def _mend_awq_config(self) -> None:
-        """The published one exempts only `visual`. The weights' own names say what is packed."""
-        if not (stated := self.quantization_config) or stated.get("quant_method") != "awq":
+    def _untie(self) -> None:
+        """An adapter may change the head and not the embedding, so each is a weight of its own."""
+        thinker = self.config.thinker_config
+        is_tied = thinker.tie_word_embeddings or thinker.text_config.tie_word_embeddings
+        if is_tied and EMBEDDING in self._located:
+            self._located.setdefault(HEAD, self._located[EMBEDDING])
+        thinker.tie_word_embeddings = thinker.text_config.tie_word_embeddings = False
+
+    def _take_replaced(self) -> None:
+        """The weights that the adapter holds whole. With new tokens, two of them have grown."""
+        if not self._adapter:
             return
-        names = [name for name, _ in self._stored()]
-        packed = [name for name in names if name.endswith(".qweight")]
+        replaced, text = self._adapter.replaced, self.config.get_text_config()
+        self._located |= {name: (self.sources.own, stored) for name, stored in replaced.items()}
+        if EMBEDDING in replaced and HEAD in replaced:
+            text.vocab_size, _ = replaced[EMBEDDING].shape or ()
+
+    def _mend_awq_config(self, profile: OmniProfile) -> None:
+        """The published one exempts only `visual`. The weights' own names say what is packed."""
+        source = self.sources.of[parts.THINKER]
+        if not (packed := [name for name in self._located if name.endswith(".qweight")]):
+            return
         if stray := [name for name in packed if not name.startswith(DECODER_LAYERS)]:
-            raise EngineError(
-                f"{self.folder}: only the thinker's language model may be quantized, "
-                f"and {stray[0]} is."
+            raise source.refusal(
+                f"only the thinker's language model may be quantized, and {stray[0]} is"
             )
+        if profile.host == "torch":
+            raise source.refusal("the torch host takes only unquantized weights")
+        if profile.quantization:
+            raise InputError(f"{source} is already quantized: remove `quantization: fp8`.")
         plain = [
             name.removesuffix(".weight")
-            for name in names
+            for name in self._located
             if name.startswith(DECODER_LAYERS) and name.endswith("_proj.weight")
         ]
         exempt = {"modules_to_not_convert": ["visual", *plain]}
-        self.config.quantization_config = stated | exempt if packed else None
+        self.config.quantization_config = source.config["quantization_config"] | exempt
+
+    def _processor(self) -> Qwen2_5OmniProcessor:
+        words, media = self.sources.of[parts.TOKENIZER], self.sources.of[parts.PROCESSOR]
+        with media.reading("its processor"):
+            kinds = Qwen2VLImageProcessor, Qwen2VLVideoProcessor, WhisperFeatureExtractor
+            readers = [kind.from_pretrained(media.folder) for kind in kinds]
+        with words.reading("its tokenizer"):
+            processor = Qwen2_5OmniProcessor(*readers, Qwen2Tokenizer.from_pretrained(words.folder))
+        for source in self.sources.chain:
+            with source.reading("its chat template"):
+                template = Qwen2_5OmniProcessor.get_processor_dict(source.folder)[0].get(
+                    "chat_template", processor.tokenizer.chat_template if source is words else None
+                )
+                if template and not writes_as_we_do(processor.tokenizer, template):
+                    raise source.refusal(
+                        "its chat template lays a conversation out in another way than Qwen's, "
+                        "which is the only one written here. Remove it to be served with Qwen's"
+                    )
+            processor.chat_template = template or processor.chat_template  # the last is Qwen's own
+        return processor
+
+    def _speakers(self) -> dict[str, Speaker]:
+        source = self.sources.of[parts.VOICES]
+        with source.reading("spk_dict.pt"):
+            return {
+                name: Speaker(int(voice["bos_token"]), voice["cond"], voice["ref_mel"])
+                for name, voice in sorted(source.read_torch("spk_dict.pt").items())
+            }
+
+    def _check_widths(self) -> None:
+        """Parts of different sources must fit together. An id with no row is fatal on CUDA."""
+        own, text, talker = (
+            self.sources.own,
+            self.config.get_text_config(),
+            self.config.talker_config,
+        )
+        if (tokens := len(self.processor.tokenizer)) > text.vocab_size:
+            raise own.refusal(
+                f"its tokenizer has {tokens} tokens, and its embedding only {text.vocab_size} rows"
+            )
+        if not self.config.enable_audio_output:
+            return
+        if talker.embedding_size != text.hidden_size:
+            raise own.refusal(
+                f"its thinker is {text.hidden_size} wide, and the talker of "
+                f"{self.sources.of[parts.TALKER]} reads {talker.embedding_size}. Name its own base"
+            )
+        voices = (speaker.bos_token for speaker in self.speakers.values())
+        if (
+            max(talker.tts_text_end_token_id, talker.tts_text_pad_token_id, *voices)
+            >= text.vocab_size
+        ):
+            raise own.refusal(
+                f"its embedding was cut to {text.vocab_size} rows, and the talker needs more. "
+                "It can still answer in text, with --text-only or --no-speech"
+            )

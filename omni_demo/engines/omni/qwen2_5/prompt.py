@@ -4,13 +4,15 @@ We lay the prompt out ourselves and hand the host the finished input. vLLM's pro
 video with sound, refuses one beside a voice note, and leaves the soundtrack out of its cache keys.
 """
 
+import json
 from collections.abc import Iterator
-from dataclasses import fields
+from dataclasses import astuple, fields
+from typing import Any
 
 import numpy as np
 import torch
 from tokenizers import Tokenizer
-from transformers import Qwen2_5OmniProcessor
+from transformers import Qwen2_5OmniProcessor, Qwen2Tokenizer
 
 from omni_demo.conversation import Conversation
 from omni_demo.engines.omni.qwen2_5.items import Items, split
@@ -34,7 +36,10 @@ class Prompter:
         self._markers = Markers(
             *(getattr(named, f"{marker.name}_token_id") for marker in fields(Markers))
         )
-        self.tokenizer = Tokenizer.from_str(named.backend_tokenizer.to_str())
+        stated = json.loads(named.backend_tokenizer.to_str())
+        for token in stated["added_tokens"]:  # a fine-tune's come later, and are typed and shown
+            token["special"] &= token["id"] <= max(astuple(self._markers))
+        self.tokenizer = Tokenizer.from_str(json.dumps(stated))
         self.tokenizer.encode_special_tokens = True  # a typed <|im_end|> stays text
         self._start, self._end, end_of_text = named.convert_tokens_to_ids(
             ["<|im_start|>", "<|im_end|>", "<|endoftext|>"]
@@ -104,6 +109,34 @@ class Prompter:
                 inputs["mels"] = features.mels[:, run.mels]  # (mel bins, frames)
             key = f"{media.digest}:{run.tokens.start}"  # covers the frames, timing and sound
             yield Piece(key, offset + run.tokens.start, len(is_sound), inputs)
+
+
+def writes_as_we_do(tokenizer: Qwen2Tokenizer, template: str) -> bool:
+    """Whether a chat template lays a conversation out as `Prompter` does."""
+    roles = ("system", "user", "assistant", "user")
+    marks = {
+        "image": "<|vision_bos|><|IMAGE|><|vision_eos|>",
+        "audio": "<|audio_bos|><|AUDIO|><|audio_eos|>",
+        "video": "<|vision_bos|><|VIDEO|><|vision_eos|>",
+    }
+
+    def agrees(contents: list[Any], texts: list[str]) -> bool:
+        turns = [{"role": role, "content": one} for role, one in zip(roles, contents, strict=True)]
+        written = tokenizer.apply_chat_template(
+            turns, chat_template=template, add_generation_prompt=True, tokenize=False
+        )
+        ours = (
+            f"<|im_start|>{r}\n{text}<|im_end|>\n" for r, text in zip(roles, texts, strict=True)
+        )
+        return written == f"{''.join(ours)}<|im_start|>assistant\n"
+
+    texts = ["One", "Two", "Three", "Four"]
+    try:
+        contents = [[{"type": "text", "text": text}] for text in texts]
+        contents[-1][:0] = [{"type": kind} for kind in marks]
+        return agrees(contents, [*texts[:-1], "".join(marks.values()) + texts[-1]])
+    except TypeError:  # LLaMA-Factory's takes a turn as one string, with its marks written in
+        return agrees(list(texts), texts)
 
 
 def _text_layout(tokens: list[int]) -> Layout:

@@ -18,6 +18,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from transformers import Qwen2_5OmniConfig
 
 from omni_demo.conversation import Notice, Trace
 from omni_demo.engines.omni.job import Job
@@ -25,6 +26,18 @@ from omni_demo.engines.omni.qwen2_5.checkpoint import Checkpoint
 from omni_demo.engines.omni.qwen2_5.code2wav.units import BLOCK_CODES
 from omni_demo.hosts.protocol import Host, HostRequest, InputRows, Output, Prompt, Sampling
 from omni_demo.profiles.schema import TalkerStage
+
+
+def stop_codes(config: Qwen2_5OmniConfig) -> tuple[int, int]:
+    return config.talker_config.tts_codec_pad_token_id, config.talker_config.tts_codec_end_token_id
+
+
+def suppressed_codes(config: Qwen2_5OmniConfig) -> list[int]:
+    """Ids that the talker must never choose: code2wav has no embedding for them."""
+    past_codebook = range(
+        config.token2wav_config.dit_config.num_embeds + 1, config.talker_config.vocab_size
+    )
+    return [code for code in past_codebook if code not in stop_codes(config)]
 
 
 class TalkerOutput(NamedTuple):
@@ -58,6 +71,7 @@ class Talker:
         """`embed_text` gives the thinker's input embeddings."""
         self.host = host
         self._config = config = checkpoint.config.talker_config
+        self._stop_codes = stop_codes(checkpoint.config)
         self._stage = stage
         self._talking: dict[str, _Talking] = {}
         with torch.inference_mode():
@@ -84,14 +98,14 @@ class Talker:
 
     def start(self, job: Job) -> None:
         assert job.voice
-        config, stage = self._config, self._stage
+        stage = self._stage
         sampling = Sampling(
             max_tokens=1 if job.prefill_only else stage.max_codes(job.max_tokens),
             temperature=stage.temperature,
             top_k=stage.top_k,
             top_p=stage.top_p,
             repetition_penalty=stage.repetition_penalty,
-            stop_tokens=(config.tts_codec_pad_token_id, config.tts_codec_end_token_id),
+            stop_tokens=self._stop_codes,
         )
         talker_inputs = InputRows(
             most=len(job.prompt) + 1 + job.max_tokens + len(self._ending_rows),

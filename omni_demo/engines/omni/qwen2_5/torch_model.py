@@ -11,7 +11,7 @@ from transformers.models.qwen2_5_omni import modeling_qwen2_5_omni as qwen
 
 from omni_demo.engines.omni.qwen2_5.checkpoint import Checkpoint
 from omni_demo.engines.omni.qwen2_5.encoders import embed_piece
-from omni_demo.errors import EngineError
+from omni_demo.engines.omni.qwen2_5.talker import suppressed_codes
 from omni_demo.hosts.torch.device import on_device
 from omni_demo.hosts.torch.host import TorchHost
 from omni_demo.hosts.torch.modeling import IN_WINDOWS, Attend, Model, load_all
@@ -36,10 +36,6 @@ def load_talker(
 
 class ThinkerModel(Model):
     def __init__(self, checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype) -> None:
-        if checkpoint.quantization_config:
-            raise EngineError(
-                f"{checkpoint.folder}: the torch host takes only unquantized weights."
-            )
         config, weights = deepcopy(checkpoint.config.thinker_config), checkpoint.weights("thinker.")
         with torch.device("meta"):
             self.whole = qwen.Qwen2_5OmniThinkerForConditionalGeneration(config)
@@ -77,10 +73,8 @@ class TalkerModel(Model):
             self.whole = qwen.Qwen2_5OmniTalkerForConditionalGeneration(config)
         load_all(self.whole, checkpoint.weights("talker."), device, dtype)
         super().__init__(self.whole.model, self.whole.codec_head)
-        # An id that code2wav has no embedding for would be fatal on CUDA.
-        codebook_size = checkpoint.config.token2wav_config.dit_config.num_embeds + 1
-        suppressed = torch.arange(config.vocab_size) >= codebook_size
-        suppressed[[config.tts_codec_pad_token_id, config.tts_codec_end_token_id]] = False
+        suppressed = torch.zeros(config.vocab_size, dtype=torch.bool)
+        suppressed[suppressed_codes(checkpoint.config)] = True
         self._suppressed = suppressed.to(device)
 
     def embed(self, tokens: Tensor) -> Tensor:

@@ -4,6 +4,8 @@ import omni_demo.hosts.vllm  # noqa: F401 (sets what vLLM reads as it is importe
 
 # isort: split
 from collections import defaultdict
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
@@ -27,10 +29,18 @@ from vllm.platforms import current_platform
 
 from omni_demo.engines.omni.qwen2_5.checkpoint import Checkpoint
 from omni_demo.engines.omni.qwen2_5.encoders import embed_piece
-from omni_demo.errors import InputError
+from omni_demo.engines.omni.qwen2_5.talker import suppressed_codes
+from omni_demo.engines.omni.sources import TALKER
 from omni_demo.hosts.memory import Plan
 from omni_demo.hosts.vllm.host import VllmHost
-from omni_demo.hosts.vllm.modeling import Weights, current_slots, load_all, slot_buffer
+from omni_demo.hosts.vllm.modeling import (
+    GIVEN_WEIGHTS,
+    Weights,
+    current_slots,
+    giving,
+    load_all,
+    slot_buffer,
+)
 from omni_demo.hosts.vllm.startup import engine_arguments
 from omni_demo.profiles.schema import OmniProfile
 
@@ -40,18 +50,30 @@ PICTURE_SHAPES = 16
 def load_thinker(checkpoint: Checkpoint, profile: OmniProfile, plan: Plan) -> VllmHost:
     config = checkpoint.config.get_text_config()
     options = thinker_options(profile, checkpoint.quantization_config)
-    # vLLM-Omni found that torch.compile changes this model's answers about pictures.
-    arguments = engine_arguments(
-        checkpoint.folder, profile, profile.thinker, plan, config, options, compiles=False
-    )
-    return VllmHost(OmniDemoThinker, arguments, modality="video")  # even a piece of sound alone
+    with TemporaryDirectory() as folder, giving(checkpoint.weights("thinker."), "thinker."):
+        checkpoint.save_settings(Path(folder))
+        # vLLM-Omni found that torch.compile changes this model's answers about pictures.
+        arguments = engine_arguments(
+            Path(folder),
+            profile,
+            profile.thinker,
+            plan,
+            config,
+            options | GIVEN_WEIGHTS,
+            compiles=False,
+        )
+        return VllmHost(OmniDemoThinker, arguments, modality="video")  # even a piece of sound alone
 
 
 def load_talker(checkpoint: Checkpoint, profile: OmniProfile, plan: Plan) -> VllmHost:
     config = checkpoint.config.talker_config
     options = {"hf_overrides": talker_config, "skip_tokenizer_init": True}
-    arguments = engine_arguments(checkpoint.folder, profile, profile.talker, plan, config, options)
-    return VllmHost(OmniDemoTalker, arguments)
+    folder = checkpoint.sources.of[TALKER].folder  # which also keys vLLM's cache of compiled code
+    arguments = engine_arguments(
+        folder, profile, profile.talker, plan, config, options | GIVEN_WEIGHTS
+    )
+    with giving(checkpoint.weights("talker."), "talker."):
+        return VllmHost(OmniDemoTalker, arguments)
 
 
 def thinker_options(profile: OmniProfile, packing: dict[str, Any] | None) -> dict[str, Any]:
@@ -67,8 +89,6 @@ def thinker_options(profile: OmniProfile, packing: dict[str, Any] | None) -> dic
     }
     if not profile.quantization:
         return options
-    if packing:
-        raise InputError(f"{profile.model} is already quantized: remove `quantization: fp8`.")
     # Each layer is rounded as it loads, so the bf16 model never has to fit. Ampere has no fp8
     # units, and its kernel takes one scale a tensor. No kernel suits the vision encoder's widths.
     is_ampere = current_platform.is_cuda() and not current_platform.supports_fp8()
@@ -144,8 +164,7 @@ def talker_config(omni: PreTrainedConfig) -> PreTrainedConfig:
     return Qwen2Config(
         **{key: talker[key] for key in (shared | own) & talker.keys()},
         architectures=[OmniDemoTalker.__name__],
-        codebook_size=omni.token2wav_config.dit_config.num_embeds + 1,
-        stop_codes=[talker["tts_codec_pad_token_id"], talker["tts_codec_end_token_id"]],
+        suppressed_codes=suppressed_codes(omni),
     )
 
 
@@ -187,9 +206,8 @@ class OmniDemoTalker(nn.Module, SupportsMRoPE):
         self.thinker_to_talker_proj = nn.Linear(config.embedding_size, config.hidden_size)
         self.codec_head = nn.Linear(config.hidden_size, config.vocab_size, bias=False)
 
-        # An id that code2wav has no embedding for would be fatal on CUDA.
-        self.suppressed = torch.arange(config.vocab_size) >= config.codebook_size
-        self.suppressed[config.stop_codes] = False
+        self.suppressed = torch.zeros(config.vocab_size, dtype=torch.bool)
+        self.suppressed[config.suppressed_codes] = True
 
         # Filled before each step, for the slots that it computes.
         self.row_by_slot = slot_buffer(vllm_config, config.embedding_size, dtype)

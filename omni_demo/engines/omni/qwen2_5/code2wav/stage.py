@@ -8,6 +8,7 @@ import torch
 from omni_demo.engines.omni.job import Job
 from omni_demo.engines.omni.qwen2_5.checkpoint import Checkpoint
 from omni_demo.engines.omni.qwen2_5.code2wav import Code2Wav, Stream
+from omni_demo.engines.omni.sources import CODE2WAV
 from omni_demo.errors import EngineError
 from omni_demo.hosts.memory import Plan
 from omni_demo.media import Samples
@@ -46,7 +47,7 @@ class Code2WavStage:
                 max_batch=profile.code2wav.batch(plan.answers_at_once),
             )
         except ValueError as error:
-            raise EngineError(f"{checkpoint.folder}: {error}") from error
+            raise EngineError(f"{checkpoint.sources.of[CODE2WAV]}: {error}") from error
         self.model.warm_up()
         self.voices = {
             name: self.model.voice(speaker.cond, speaker.ref_mel)
