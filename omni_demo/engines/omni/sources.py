@@ -104,10 +104,12 @@ class Source:
             raise self.refusal(f"it has an adapter_config.json, but no {ADAPTER_WEIGHTS[0]}")
         if self._adapter_files and not self.adapter_config:
             raise self.refusal("it has an adapter's weights, but no adapter_config.json")
-        if not self.config and (self._weight_files or not self.adapter_config):
-            raise self.refusal("it has no config.json, and is no PEFT adapter alone")
-        if not self._weight_files and not self.adapter_config:
-            raise self.refusal(f"it has no weights, such as {WEIGHTS[0]}")
+        if self.adapter_config and not self.has_weights:
+            return
+        if not self.config:
+            raise self.refusal("it has no config.json")
+        if not self.has_weights:
+            raise self.refusal(f"it has no {WEIGHTS[0]}, and no adapter")
 
     def holds(self, part: str) -> bool:
         if part in PREFIXES:
