@@ -9,13 +9,8 @@ from dataclasses import replace
 from omni_demo.conversation import Event, Notice, Speech, Text
 from omni_demo.engines.relay import Emit
 from omni_demo.engines.small_models.worker import Worker
-from omni_demo.engines.speech.speakable import (
-    CODE_OR_FORMULA,
-    Clauses,
-    speakable,
-    tidy,
-    without_markup,
-)
+from omni_demo.engines.speech.clauses import Clauses
+from omni_demo.engines.speech.speakable import CODE_OR_FORMULA, speakable, tidy, without_markup
 from omni_demo.engines.speech.voices import Voice
 from omni_demo.engines.stopwatch import Stopwatch
 

@@ -1,4 +1,4 @@
-"""From written text to the words that a person would read aloud, a clause at a time."""
+"""From written text to the words that a person would read aloud."""
 
 # ruff: noqa: RUF001 - the punctuation of other scripts is meant
 
@@ -7,8 +7,6 @@ import re
 import unicodedata
 from collections.abc import Callable
 
-SHORTEST = 16  # characters, for a cut where there is no punctuation
-LONGEST = 160
 _RANGE = "⁓"  # stands for a dash between the ends of a range
 
 Rules = list[tuple[str, str | Callable[[re.Match[str]], str]]]
@@ -50,7 +48,7 @@ def _range_if_rising(found: re.Match[str]) -> str:
 # A number, a variable or a bracket, as a sign's left and right neighbour.
 _LEFT = r"(?<=[\w)%])(?<![^\W\d]{2}|['’]\w)"
 _RIGHT = r"(?=[(√∞$€£¥₹]|\.?\d|(?![aAI] \w)[^\W\d]\b)"
-_DASH = "[-‐‑‒–﹣－˗➖]"
+DASH = "[-‐‑‒–﹣－˗➖]"
 # The many ways to type a sign become one, and a dash that is no minus is left for a pause.
 _SPELLINGS: Rules = [
     ("[⁺⁻]?[⁰¹²³⁴-⁹ⁿ]+", lambda power: "^" + unicodedata.normalize("NFKC", power[0])),
@@ -68,15 +66,15 @@ _SPELLINGS: Rules = [
     (r"<-+(?= )", "←"),
     (rf"{_LEFT} / {_RIGHT}(?=.*=)|(?<=\b[a-z]) / (?=[a-z]\b)", " ÷ "),
     (
-        rf"(\d[\d.,:]*)( ?[^\s\d-]{{1,4}}|) {_DASH} (?=[$€£¥₹]?(\d[\d.,:]*)\2)(?!.*=)",
+        rf"(\d[\d.,:]*)( ?[^\s\d-]{{1,4}}|) {DASH} (?=[$€£¥₹]?(\d[\d.,:]*)\2)(?!.*=)",
         _range_if_rising,
     ),
     (r"(?<=\d) ?(?:[‒–]|-(?= ?\$)) ?(?=\W?\d)(?!.*=)", _RANGE),
     # Not the pause in "Plan B - 2 people" or "Apollo 11 - (1969)".
-    (rf"{_LEFT}(?<![A-Za-z] [A-Z]) {_DASH} (?!\(\d+\))(?=-\d|{_RIGHT})", " − "),
-    (rf"(?<![\w)%°-]){_DASH}{_RIGHT}|(?<![^ (])—(?=\d)", "−"),  # -5
-    (rf"{_LEFT}(?<=[a-rt-z)]){_DASH}(?=[\d(])", "−"),  # n-1 and 1e-5, but not 80s-90s
-    (rf"(?<=\b[ABCO]){_DASH}(?![\w-])", "−"),  # a grade or a blood type
+    (rf"{_LEFT}(?<![A-Za-z] [A-Z]) {DASH} (?!\(\d+\))(?=-\d|{_RIGHT})", " − "),
+    (rf"(?<![\w)%°-]){DASH}{_RIGHT}|(?<![^ (])—(?=\d)", "−"),  # -5
+    (rf"{_LEFT}(?<=[a-rt-z)]){DASH}(?=[\d(])", "−"),  # n-1 and 1e-5, but not 80s-90s
+    (rf"(?<=\b[ABCO]){DASH}(?![\w-])", "−"),  # a grade or a blood type
 ]
 _ENGLISH: Rules = [
     (_RANGE, " to "),
@@ -143,59 +141,3 @@ def _spoken(sign: str) -> str:
 def _name(sign: str) -> str:
     name = _NOT_SAID.sub("", unicodedata.name(sign, "").lower())
     return _NAMES.get(sign) or name.replace("-", " ")
-
-
-_ABBREVIATION = r"(?<!\b[A-Z])(?<!\b[DMJS]r)(?<!\bMrs)(?<!\b(?:Ms|St|vs))(?<!\b(?:e\.g|i\.e))"
-_LIST_NUMBER = r"(?<!^\d)(?<!^\d\d)"
-# A mark counts only once a space follows it: until then, "3." may become "3.14".
-_CLAUSE_END = re.compile(
-    rf"(?:{_ABBREVIATION}{_LIST_NUMBER}\.|[!?,;:…।؟])[\"'”’)*_]*\s|[。！？；，\n]", re.MULTILINE
-)
-_BEFORE_PHRASE = re.compile(
-    r"\s(?=(?:and|but|or|that|which|who|while|because|with|in|on|at|for|from|to)\s)"
-)
-# Not beside a mark whose neighbours say what it means, so the next character must be there.
-_SPACE = re.compile(rf"(?<!{_DASH}|[*/·~=])\s(?!{_DASH}|[*/·=]|\Z)")
-# Markup that only makes sense whole, whether or not its end has been written yet.
-_INLINE = re.compile(
-    r"\[[^\]\n]*(?:\]?\Z|\]\([^)\n]*)|\\\([^\n]*?(?:\\\)|\Z)|\$(?![\s\d])[^$\n]*\$?"
-    r"|<[A-Za-z!][^<>\n]{0,200}(?:>|\Z)"
-)
-
-
-class Clauses:
-    """Cuts text, as it is written, into pieces that can be spoken one at a time."""
-
-    def __init__(self) -> None:
-        self._pending = ""
-
-    def add(self, text: str) -> None:
-        self._pending += text
-
-    def take(self, patience: int = LONGEST) -> str:
-        """The next whole clause, or "". Past `patience` characters, part of a clause will do."""
-        if ends := self._cuts(_CLAUSE_END):
-            return self._cut(ends[0])
-        if len(self._pending) > min(patience, LONGEST):
-            for pattern in (_BEFORE_PHRASE, _SPACE):
-                if cuts := [cut for cut in self._cuts(pattern) if cut >= SHORTEST]:
-                    return self._cut(cuts[-1])
-        return ""
-
-    def rest(self) -> str:
-        return self._cut(len(self._pending))
-
-    def _cuts(self, pattern: re.Pattern[str]) -> list[int]:
-        text = self._pending
-        whole = [
-            found.span() for kind in (CODE_OR_FORMULA, _INLINE) for found in kind.finditer(text)
-        ]
-        return [
-            found.end()
-            for found in pattern.finditer(text)
-            if not any(start < found.end() <= end for start, end in whole)
-        ]
-
-    def _cut(self, at: int) -> str:
-        clause, self._pending = self._pending[:at], self._pending[at:]
-        return clause

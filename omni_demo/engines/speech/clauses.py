@@ -1,0 +1,65 @@
+"""Cut text, as it is written, into pieces that can be spoken one at a time."""
+
+# ruff: noqa: RUF001 - the punctuation of other scripts is meant
+
+import re
+
+from omni_demo.engines.speech.speakable import CODE_OR_FORMULA, DASH
+
+SHORTEST = 16  # characters, for a cut where there is no punctuation
+LONGEST = 160
+
+_ABBREVIATION = r"(?<!\b[A-Z])(?<!\b[DMJS]r)(?<!\bMrs)(?<!\b(?:Ms|St|vs))(?<!\b(?:e\.g|i\.e))"
+_LIST_NUMBER = r"(?<!^\d)(?<!^\d\d)"
+# A mark counts only once a space follows it: until then, "3." may become "3.14".
+_CLAUSE_END = re.compile(
+    rf"(?:{_ABBREVIATION}{_LIST_NUMBER}\.|[!?,;:…।؟])[\"'”’)*_]*\s|[。！？；，\n]", re.MULTILINE
+)
+_BEFORE_PHRASE = re.compile(
+    r"\s(?=(?:and|but|or|that|which|who|while|because|with|in|on|at|for|from|to)\s)"
+)
+# Not beside a mark whose neighbours say what it means, so the next character must be there.
+_SPACE = re.compile(rf"(?<!{DASH}|[*/·~=])\s(?!{DASH}|[*/·=]|\Z)")
+# Markup that only makes sense whole, whether or not its end has been written yet.
+_INLINE = re.compile(
+    r"\[[^\]\n]*(?:\]?\Z|\]\([^)\n]*)|\\\([^\n]*?(?:\\\)|\Z)|\$(?![\s\d])[^$\n]*\$?"
+    r"|<[A-Za-z!][^<>\n]{0,200}(?:>|\Z)"
+)
+
+
+class Clauses:
+    """Cuts text, as it is written, into pieces that can be spoken one at a time."""
+
+    def __init__(self) -> None:
+        self._pending = ""
+
+    def add(self, text: str) -> None:
+        self._pending += text
+
+    def take(self, patience: int = LONGEST) -> str:
+        """The next whole clause, or "". Past `patience` characters, part of a clause will do."""
+        if ends := self._cuts(_CLAUSE_END):
+            return self._cut(ends[0])
+        if len(self._pending) > min(patience, LONGEST):
+            for pattern in (_BEFORE_PHRASE, _SPACE):
+                if cuts := [cut for cut in self._cuts(pattern) if cut >= SHORTEST]:
+                    return self._cut(cuts[-1])
+        return ""
+
+    def rest(self) -> str:
+        return self._cut(len(self._pending))
+
+    def _cuts(self, pattern: re.Pattern[str]) -> list[int]:
+        text = self._pending
+        whole = [
+            found.span() for kind in (CODE_OR_FORMULA, _INLINE) for found in kind.finditer(text)
+        ]
+        return [
+            found.end()
+            for found in pattern.finditer(text)
+            if not any(start < found.end() <= end for start, end in whole)
+        ]
+
+    def _cut(self, at: int) -> str:
+        clause, self._pending = self._pending[:at], self._pending[at:]
+        return clause
