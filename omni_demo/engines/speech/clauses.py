@@ -4,20 +4,28 @@
 
 import re
 
+from omni_demo.engines.speech.english import TITLES
 from omni_demo.engines.speech.speakable import CODE_OR_FORMULA, DASH
 
 SHORTEST = 16  # characters, for a cut where there is no punctuation
 LONGEST = 160
 
-_ABBREVIATION = r"(?<!\b[A-Z])(?<!\b[DMJS]r)(?<!\bMrs)(?<!\b(?:Ms|St|vs))(?<!\b(?:e\.g|i\.e))"
-_LIST_NUMBER = r"(?<!^\d)(?<!^\d\d)"
-# A mark counts only once a space follows it: until then, "3." may become "3.14".
+_ABBREVIATIONS = ("[A-Z]", *TITLES, "Jr", "Sr", "vs", r"e\.g", r"i\.e", r"[ap]\.m")
+_NO_ABBREVIATION = "".join(rf"(?<!\b{short})" for short in _ABBREVIATIONS)
+_NO_LIST_NUMBER = r"(?<!^\d)(?<!^\d\d)"
+_CLOSERS = r"[\"'”’)*_]*"
+# A mark counts only once a space follows it: until then, "3." may become "3.14". A full stop also
+# needs a sentence after it, unlike those in "No. 5" and "approx. ten".
 _CLAUSE_END = re.compile(
-    rf"(?:{_ABBREVIATION}{_LIST_NUMBER}\.|[!?,;:…।؟])[\"'”’)*_]*\s|[。！？；，\n]", re.MULTILINE
+    rf"{_NO_ABBREVIATION}{_NO_LIST_NUMBER}\.{_CLOSERS} +(?=[^a-z\d ])"
+    rf"|[!?,;:…।؟]{_CLOSERS}\s|[。！？；，\n]",
+    re.MULTILINE,
 )
 _BEFORE_PHRASE = re.compile(
-    r"\s(?=(?:and|but|or|that|which|who|while|because|with|in|on|at|for|from|to)\s)"
+    r"(?<!\.)\s(?=(?:and|but|or|that|which|who|while|because|with|in|on|at|for|from|to)\s)"
 )
+# Not within "$3 trillion", "in 1887" or "Henry VIII", which are read as wholes.
+_BETWEEN_WORDS = re.compile(r"(?<=[^\W\d]{2})\s(?=[^\W\dA-Z])")
 # Not beside a mark whose neighbours say what it means, so the next character must be there.
 _SPACE = re.compile(rf"(?<!{DASH}|[*/·~=])\s(?!{DASH}|[*/·=]|\Z)")
 # Markup that only makes sense whole, whether or not its end has been written yet.
@@ -41,7 +49,8 @@ class Clauses:
         if ends := self._cuts(_CLAUSE_END):
             return self._cut(ends[0])
         if len(self._pending) > min(patience, LONGEST):
-            for pattern in (_BEFORE_PHRASE, _SPACE):
+            last_resort = [_SPACE] if len(self._pending) > LONGEST else []
+            for pattern in (_BEFORE_PHRASE, _BETWEEN_WORDS, *last_resort):
                 if cuts := [cut for cut in self._cuts(pattern) if cut >= SHORTEST]:
                     return self._cut(cuts[-1])
         return ""

@@ -5,11 +5,10 @@
 import html
 import re
 import unicodedata
-from collections.abc import Callable
+
+from omni_demo.engines.speech.english import Rules, applied, in_words
 
 _RANGE = "⁓"  # stands for a dash between the ends of a range
-
-Rules = list[tuple[str, str | Callable[[re.Match[str]], str]]]
 
 # Shown, but not read. The last of each pair of markers may be missing from a reply cut short.
 CODE_OR_FORMULA = re.compile(
@@ -78,13 +77,13 @@ _SPELLINGS: Rules = [
 ]
 _ENGLISH: Rules = [
     (_RANGE, " to "),
-    (r"\$(\d+(?:,\d+)*(?:\.\d+)?(?: [mb]illion)?)", r" \1 dollars"),
     (r"(?<![\w'’-])([a-z])-(?=[a-z](?![\w-]))", r"\1 dash "),  # right for both x-y and a-z
-    (r"(?<![\d/])(\d+)[/⁄](\d+)(?![\d/])", r"\1 over \2"),  # but not a date
-    (r"(?<!\d)/|/(?!\d)", " slash "),
-    (r"(?<=\w)#|#(?=\w)", " hash "),
     (r"\^2\b(?!\.\d)", " squared"),
     (r"\^3\b(?!\.\d)", " cubed"),
+    (r"\^", " to the power "),
+    (r".+", lambda text: in_words(text[0])),
+    ("/", " slash "),
+    (r"(?<=\w)#|#(?=\w)", " hash "),
     (r"(?<![^ (])\|([^| ]+)\|(?![^ .,)])", r"the absolute value of \1"),
     (r"[µμ](?=[A-Za-zΩ])", " micro "),
     (r"(?<![Ͱ-Ͽἀ-῾])[Α-ω](?![Ͱ-Ͽἀ-῾])", lambda letter: f" {_name(letter[0])} "),  # π, but no word
@@ -107,25 +106,19 @@ _NOT_SAID = re.compile(r"\b(?:sign|symbol|fullwidth|n-ary|vulgar fraction|greek 
 def without_markup(text: str, starts_line: bool = True) -> str:
     """Only at the start of a line is "-" a bullet, or ">" a quote."""
     text = "\n" * starts_line + CODE_OR_FORMULA.sub(" ", unicodedata.normalize("NFC", text))
-    return _applied(_MARKUP, text)
+    return applied(_MARKUP, text)
 
 
 def speakable(text: str, language: str, starts_line: bool = True) -> str:
     """`text` without markup, code, formulas and emoji, and with its signs as words."""
     rules = _SPELLINGS + (_ENGLISH if language == "en" else []) + _PAUSES
-    return tidy("".join(map(_spoken, _applied(rules, without_markup(text, starts_line)))))
+    return tidy("".join(map(_spoken, applied(rules, without_markup(text, starts_line)))))
 
 
 def tidy(words: str) -> str:
     """With no stray spaces. Empty if there is nothing to say."""
     words = re.sub(r" (?=[.,;:!?](?: |$))", "", " ".join(words.split()))
     return words if any(sign.isalnum() or sign in _READ for sign in words) else ""
-
-
-def _applied(rules: Rules, text: str) -> str:
-    for pattern, replacement in rules:
-        text = re.sub(pattern, replacement, text)
-    return text
 
 
 def _spoken(sign: str) -> str:
