@@ -11,6 +11,7 @@ from typing import Annotated, Self
 
 import yaml
 from pydantic import (
+    AfterValidator,
     Field,
     PositiveInt,
     ValidationError,
@@ -32,6 +33,19 @@ SHIPPED_GALLERIES = [
 ]
 
 
+def _of_a_known_format(path: Path) -> Path:
+    from omni_demo.media.reader import check_format  # it loads the libraries that read files
+
+    try:
+        check_format(path)
+    except InputError as error:
+        raise ValueError(str(error).removesuffix(".")) from error
+    return path
+
+
+_MediaFile = Annotated[File, AfterValidator(_of_a_known_format)]
+
+
 class PresetSettings(Entry):
     """What a preset overrides. None leaves the person's own choice."""
 
@@ -50,7 +64,7 @@ class FollowUp(Entry):
     """One turn of the person's. A right answer to it holds one of `expect`."""
 
     prompt: str = ""
-    files: Annotated[tuple[File, ...], one_or_many] = ()
+    files: Annotated[tuple[_MediaFile, ...], one_or_many] = ()
     expect: Annotated[tuple[Words, ...], one_or_many] = ()
 
     @model_validator(mode="after")
@@ -65,7 +79,7 @@ class Preset(FollowUp):
 
     name: Words
     title: Words
-    cover: File | None = None
+    cover: _MediaFile | None = None
     needs: Annotated[frozenset[Skill], one_or_many] = frozenset()
     settings: PresetSettings = PresetSettings()
     follow_ups: Annotated[tuple[FollowUp, ...], one_or_many] = ()

@@ -1,4 +1,5 @@
 import zipfile
+from pathlib import Path
 
 import av
 import pytest
@@ -50,7 +51,7 @@ presets:
 def folder(tmp_path):
     (tmp_path / "media").mkdir()
     for name in ("a.png", "b.png"):
-        (tmp_path / "media" / name).write_text(name)
+        Image.new("L", (8, 8), ord(name[0])).save(tmp_path / "media" / name)
     return tmp_path
 
 
@@ -220,14 +221,14 @@ def save_and_unzip(folder, *turn):
 
 @pytest.mark.parametrize("text", ["010", "null", "../Total: #1 日本 🙂", "a\n\n b\r\n\x85\u2028c"])
 def test_a_saved_turn_loads_as_it_was(folder, text):
-    (folder / "a.png").write_text("another a.png")
+    Image.new("L", (9, 9)).save(folder / "a.png")
     files = [folder / "media/a.png", folder / "a.png"]
     settings = Settings(voice="Cori", temperature=0, persona=text, hear_videos=False)
 
     preset = only_preset(save_and_unzip(folder, text, text, files, settings))
 
     assert (preset.title, preset.prompt) == (text, text)
-    assert [file.read_text() for file in preset.files] == ["a.png", "another a.png"]
+    assert list(map(Path.read_bytes, preset.files)) == list(map(Path.read_bytes, files))
     assert all(file.is_relative_to(folder / "unzipped") for file in preset.files)
     assert preset.settings.applied_to(Settings()) == settings
 
@@ -236,7 +237,8 @@ def test_saved_turns_with_one_title_share_a_folder(folder):
     save_and_unzip(folder, "", "", [folder / "media/a.png"], Settings())
     galleries, problems = save_and_unzip(folder, "", "", [folder / "media/b.png"], Settings())
     assert problems == []
-    assert {gallery.presets[0].files[0].read_text() for gallery in galleries} == {"a.png", "b.png"}
+    saved = {gallery.presets[0].files[0].read_bytes() for gallery in galleries}
+    assert saved == {file.read_bytes() for file in folder.glob("media/*")}
 
 
 @pytest.mark.parametrize(("files", "message"), [([], "nothing to save"), (["c.png"], "c.png: No")])
@@ -286,3 +288,10 @@ def test_clips_are_in_the_form_that_every_browser_plays(path):
         assert clip.streams.video[0].format.name == "yuv420p"
     content = path.read_bytes()
     assert content.index(b"moov") < content.index(b"mdat")  # plays before it has all arrived
+
+
+def test_a_file_that_is_not_media_is_named_as_the_gallery_loads(folder):
+    (folder / "media/b.png").write_text("<html>Not found</html>")
+    (folder / "cafe.yaml").write_text(VERSION_1)
+    galleries, problems = load_galleries([folder])
+    assert not galleries and "preset 'receipt': files 2: b.png: it is not a picture" in problems[0]

@@ -21,7 +21,7 @@ JSON_TIMINGS = ("first_text_s", "first_sound_s", "text_done_s", "total_s", "gaps
 
 def ask(
     question: Annotated[str, typer.Argument(help='May be "" where a recording asks it.')],
-    files: Annotated[list[Path] | None, typer.Argument(help="Pictures, sounds, videos.")] = None,
+    files: Annotated[list[Path] | None, typer.Argument(help="Media, PDFs, text files.")] = None,
     model: Model = None,
     base: Base = None,
     host_engine: HostEngine = None,

@@ -47,7 +47,7 @@ def evaluate(
         raise InputError(f"{out}: --out takes a file's name, such as answers.jsonl.")
     report.check_page(page := out.with_suffix(".html"))
     # A sampled answer would be right on one run and wrong on the next.
-    options = {"speak": speak, "max_tokens": max_tokens, "temperature": 0}
+    options: dict[str, Any] = {"speak": speak, "max_tokens": max_tokens, "temperature": 0}
     answers = AnswersFile(out, profile, options)
     if resume:
         answers.resume(cases)

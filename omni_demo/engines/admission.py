@@ -7,11 +7,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from omni_demo.conversation import Conversation, Done, Event, Part, Settings, Turn
+from omni_demo.conversation import Conversation, Done, Event, Notice, Part, Settings, Turn
 from omni_demo.engines.relay import Emit, relay
 from omni_demo.engines.stopwatch import Stopwatch
 from omni_demo.errors import BusyError, InputError
-from omni_demo.media import Clip, Limits, Media, Sound
+from omni_demo.media import Clip, Document, Limits, Media, Picture
+from omni_demo.media.forms import stills
 from omni_demo.profiles.schema import CommonProfile
 
 
@@ -27,7 +28,7 @@ class Request:
     ) -> None:
         self.stopwatch = Stopwatch()
         self.settings = settings = settings or Settings()
-        self.conversation = as_heard(conversation, settings)
+        self.conversation = as_shown(as_heard(conversation, settings), profile)
         self.max_tokens = profile.max_tokens_for(settings)
         self.temperature = profile.temperature_for(settings)
         self._deliver = deliver
@@ -95,6 +96,9 @@ class Admission:
         async def run(deliver: Emit) -> None:
             check_request(conversation, settings, self._profile)
             request = Request(self._profile, conversation, settings, deliver)
+            for media in conversation.turns[-1].media:
+                if isinstance(media, Document) and media.scans and not self._profile.sees:
+                    request.emit(Notice(f"{media.name}: the model cannot see its scanned pages."))
             with self.queue.admit():
                 reply = await respond(request)
             deliver(Done(timings=request.stopwatch.timings(), **vars(reply)))
@@ -146,10 +150,16 @@ def check_request(conversation: Conversation, settings: Settings, profile: Commo
 
 
 def check_kind(media: Media, profile: CommonProfile) -> None:
-    """A model that cannot see still hears a video's soundtrack."""
-    if profile.sees or isinstance(media, Sound) or (isinstance(media, Clip) and media.soundtrack):
-        return
-    kind = "a video with no sound" if isinstance(media, Clip) else "a picture"
+    """A model that cannot see still hears a video's soundtrack, and reads a PDF's text."""
+    match media:
+        case Picture() if not profile.sees:
+            kind = "a picture"
+        case Clip(soundtrack=None) if not profile.sees:
+            kind = "a video with no sound"
+        case Document(text="") if not profile.sees:
+            kind = "a scan"
+        case _:
+            return
     raise InputError(
         f"{media.name}: this is {kind}, and {profile.title} takes only sound and text."
     )
@@ -177,4 +187,24 @@ def as_heard(conversation: Conversation, settings: Settings) -> Conversation:
 
     return Conversation(
         tuple(replace(turn, parts=tuple(map(muted, turn.parts))) for turn in conversation.turns)
+    )
+
+
+def as_shown(conversation: Conversation, profile: CommonProfile) -> Conversation:
+    """A long picture becomes its tiles, and a document's scanned pages follow it as pictures."""
+
+    def shown(part: Part) -> Iterator[Part]:
+        if not isinstance(part, Picture | Document):
+            yield part
+            return
+        if isinstance(part, Document) and part.text:
+            yield part
+        if profile.sees or isinstance(part, Picture):
+            yield from stills(part)
+
+    return Conversation(
+        tuple(
+            replace(turn, parts=tuple(each for part in turn.parts for each in shown(part)))
+            for turn in conversation.turns
+        )
     )

@@ -1,16 +1,19 @@
 """Fit a conversation into a model's context, and say what was left out."""
 
+import re
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from omni_demo.conversation import Conversation, Notice, Turn
+from omni_demo.conversation import Conversation, Notice, Part, Turn
 from omni_demo.errors import TooLongError
+from omni_demo.media import Document
 
 # Every cut changes the start of the prompt, which must then be read again. So a cut may free up
 # to this share of the room, and then serves for many turns.
 LARGEST_STEP = 0.5
 MOST_CHARACTERS_PER_TOKEN = 16  # longer text cannot fit, so no time is spent on counting it
+DOCUMENT_SHARE = 0.75  # of the room, at most. The rest is for the talk about them
 GONE = "(An attachment was here.)"
 
 CountTokens = Callable[[Conversation], int]
@@ -45,12 +48,13 @@ def fit(
 ) -> Generator[None, None, tuple[Conversation, list[Notice]]]:
     """Leave out what is oldest, a turn's files before its words, until `room` tokens hold the rest.
 
-    The latest turn is never cut: if it does not fit alone, it is refused. This yields between
-    counts, so that it can be cancelled, and counts only about as much as it keeps.
+    Of the latest turn only documents are cut: if the rest does not fit alone, it is refused. This
+    yields between counts, so that it can be cancelled, and counts only about as much as it keeps.
     """
+    conversation = yield from shorten_documents(conversation, count, room)
     turns = conversation.turns
     if not _hopeless(turns, room) and count(conversation) <= room:
-        return conversation, []
+        return conversation, _shortenings(conversation)
     cuts = _cuts(turns)
     sizes: dict[int, int] = {}  # in tokens, by the cut's number
     for number, tokens in _newest_first(turns, cuts, count, room):
@@ -59,14 +63,63 @@ def fit(
         sizes[number] = tokens
         yield None
     if not sizes:
-        raise _too_long(turns[-1], tokens, room)
+        raise _too_long(turns[-1], count, room)
     # A sum over turns can be a few tokens off, so the choice is checked whole.
     for cut in cuts[_steadiest(cuts, sizes, room) :]:
         given = Conversation(cut.kept(turns))
         if count(given) <= room:
             break
         yield None
-    return given, cut.notices(turns)
+    return given, cut.notices(turns) + _shortenings(given)
+
+
+def shorten_documents(
+    conversation: Conversation, count: CountTokens, room: int
+) -> Generator[None, None, Conversation]:
+    """A turn's cut depends on no other turn, so a follow-up finds the same text in the cache."""
+    turns = []
+    for turn in conversation.turns:
+        lengths = [len(media.text) for media in turn.media if isinstance(media, Document)]
+        if lengths:
+            bare = count(Conversation((_with_documents_of(0, turn),)))
+            most = bare + DOCUMENT_SHARE * (room - bare)
+            fits, too_long = 0, min(max(lengths), room * MOST_CHARACTERS_PER_TOKEN) + 1
+            characters = too_long - 1
+            while too_long - fits > 1 + fits // 50:
+                if count(Conversation((_with_documents_of(characters, turn),))) <= most:
+                    fits = characters
+                else:
+                    too_long = characters
+                characters = (fits + too_long) // 2
+                yield None
+            turn = _with_documents_of(fits, turn)
+        turns.append(turn)
+    return Conversation(tuple(turns))
+
+
+def _with_documents_of(characters: int, turn: Turn) -> Turn:
+    """Longer ones are cut between words, or "1340" might become "13"."""
+
+    def shortened(part: Part) -> Part:
+        if not isinstance(part, Document) or len(part.text) <= characters:
+            return part
+        text = re.sub(r"(?<!\S)\S{1,40}\Z", "", part.text[: characters + 1])[:characters].rstrip()
+        return replace(part, text=text, omitted=part.omitted + len(part.text) - len(text))
+
+    return replace(turn, parts=tuple(map(shortened, turn.parts)))
+
+
+def _shortenings(given: Conversation) -> list[Notice]:
+    return [
+        Notice(
+            f"{media.name}: only the first "
+            f"{100 * len(media.text) // (len(media.text) + media.omitted)}% of its text fits "
+            f'the model\'s context, up to "…{" ".join(media.text[-40:].split())}".'
+        )
+        for turn in given.turns
+        for media in turn.media
+        if isinstance(media, Document) and media.omitted
+    ]
 
 
 def _cuts(turns: tuple[Turn, ...]) -> list[_Cut]:
@@ -116,9 +169,17 @@ def _hopeless(turns: tuple[Turn, ...], room: int) -> bool:
     return sum(len(turn.text) for turn in turns) > room * MOST_CHARACTERS_PER_TOKEN
 
 
-def _too_long(turn: Turn, tokens: int, room: int) -> TooLongError:
-    names = ", ".join(media.name for media in turn.media)
+def _too_long(turn: Turn, count: CountTokens, room: int) -> TooLongError:
+    """Blames the typed text or the files, whichever takes more."""
+    tokens, typed = (count(Conversation((each,))) for each in (turn, Turn.question(turn.text)))
+    of_files = tokens - typed
+    if typed >= of_files and of_files < room:
+        beside = " beside its files" if turn.media else ""
+        what, tokens, room = "This message's text", typed, room - of_files
+    else:
+        names = ", ".join(media.name for media in turn.media)
+        what, beside = f"This message ({names})", ""
     return TooLongError(
-        f"This message{f' ({names})' if names else ''} takes {tokens:,} tokens, and the model "
-        f"has room for {room:,}: send about {max(1, 100 * room // tokens)}% of it at a time."
+        f"{what} takes {tokens:,} tokens, and the model has room for {room:,}{beside}: "
+        f"send about {max(1, 100 * room // tokens)}% of it at a time."
     )

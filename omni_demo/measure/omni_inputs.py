@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from omni_demo.conversation import Conversation, Part
-from omni_demo.media import Budget, Clip, Media, Picture, Sound
+from omni_demo.media import Audiovisual, Budget, Clip, Document, Picture, Sound
 
 STOCK_PROMPT = (
     "You are Qwen, a virtual human developed by the Qwen Team, Alibaba Group, capable of"
@@ -37,7 +37,7 @@ def chat_text(processor: Any, conversation: Conversation) -> str:
 
 def stretches(processor: Any, conversation: Conversation, budget: Budget) -> list[Stretch]:
     """Item by item, since the processor has one frame rate and one sound flag for a prompt."""
-    media = iter([media for turn in conversation.turns for media in turn.media])
+    media = (m for turn in conversation.turns for m in turn.media if not isinstance(m, Document))
     return [
         _item(processor, text, next(media), budget)
         if _PLACEHOLDER.fullmatch(text)
@@ -67,12 +67,12 @@ def positions(thinker: Any, prompt: list[Stretch]) -> torch.Tensor:
 
 
 def _content(part: Part) -> dict[str, str]:
-    if isinstance(part, str):
-        return {"type": "text", "text": part}
+    if isinstance(part, str | Document):
+        return {"type": "text", "text": part if isinstance(part, str) else part.quoted}
     return {"type": {Picture: "image", Sound: "audio", Clip: "video"}[type(part)]}
 
 
-def _item(processor: Any, placeholder: str, media: Media, budget: Budget) -> Stretch:
+def _item(processor: Any, placeholder: str, media: Audiovisual, budget: Budget) -> Stretch:
     given: dict[str, Any] = {"text": placeholder, "return_tensors": "pt"}
     if isinstance(media, Sound):
         return Stretch(processor(audio=[np.array(media.samples)], **given))

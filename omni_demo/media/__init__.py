@@ -1,11 +1,13 @@
-"""Any file becomes a Picture, a Sound or a Clip."""
+"""Any file becomes a Picture, a Sound, a Clip or a Document."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
 
 from omni_demo.media.forms import (
     SAMPLE_RATE,
+    Audiovisual,
     Clip,
+    Document,
     Media,
     Picture,
     Pixels,
@@ -23,8 +25,10 @@ _HOMES = {"FileError": "reader", "Reader": "reader", "write_wav": "sound"}
 
 __all__ = [
     "SAMPLE_RATE",
+    "Audiovisual",
     "Budget",
     "Clip",
+    "Document",
     "FileError",
     "Limits",
     "Media",

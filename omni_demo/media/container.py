@@ -42,7 +42,8 @@ def open_container(file: BinaryIO, search: str | None = None) -> Iterator[InputC
         container = av.open(file, "r", container_options=OPTIONS | options, **ANY_TAGS)
     except (av.FFmpegError, OSError) as error:
         raise InputError(
-            "it is not a picture, sound or video of a known format, or its header is damaged."
+            "it is not a picture, sound or video of a known format, a PDF or a text file, "
+            "or it is damaged or misnamed."
         ) from error
     with container:
         if may_jump(container):

@@ -1,6 +1,7 @@
 """The normal forms that every file is decoded into, each known by a hash of its content."""
 
 import hashlib
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -76,7 +77,28 @@ class Clip:
         return _digest(f"clip {self.seconds} {self.times} {sound}", *self.frames)
 
 
-Media = Picture | Sound | Clip
+@dataclass(frozen=True, eq=False)
+class Document:
+    name: str
+    text: str
+    page_count: int | None = None  # None for a text file
+    scans: tuple[Picture, ...] = ()  # the pages that hold no text
+    notices: tuple[str, ...] = ()
+    omitted: int = 0  # characters cut from the end of `text`, to fit a model's context
+
+    @property
+    def quoted(self) -> str:
+        """As a prompt holds it."""
+        start = "The start of the file" if self.omitted else "The file"
+        return f'{start} {self.name} says:\n"""\n{self.text}\n"""\n\n'
+
+    @cached_property
+    def digest(self) -> str:
+        return _digest(f"document {[scan.digest for scan in self.scans]} {self.text!a}")
+
+
+Audiovisual = Picture | Sound | Clip
+Media = Audiovisual | Document
 
 
 @dataclass(frozen=True)
@@ -88,6 +110,7 @@ class Plan:
     working_bytes: int  # besides, while it is decoded
     own_bytes: int = 0  # for what `decode` knows of the file already
     is_recording: bool = False
+    is_text: bool = False
 
 
 def arrays(media: Media) -> list[np.ndarray]:
@@ -99,9 +122,18 @@ def arrays(media: Media) -> list[np.ndarray]:
             return [media.samples]
         case Clip():
             return [*media.frames, *(arrays(media.soundtrack) if media.soundtrack else [])]
+        case Document():
+            return [array for scan in media.scans for array in arrays(scan)]
+
+
+def stills(media: Picture | Document) -> list[Picture]:
+    """The pictures that a model is shown for it."""
+    pictures = media.scans if isinstance(media, Document) else [media]
+    return [tile for picture in pictures for tile in picture.tiles or [picture]]
 
 
 def decoded_bytes(media: Media) -> int:
     """The memory that it holds."""
     bookkeeping = 1024  # so that a cache holds a bounded number of tiny entries too
-    return sum(array.nbytes + bookkeeping for array in arrays(media))
+    text = sys.getsizeof(media.text) + bookkeeping if isinstance(media, Document) else 0
+    return text + sum(array.nbytes + bookkeeping for array in arrays(media))

@@ -10,10 +10,10 @@ from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
 from omni_demo.errors import InputError
-from omni_demo.media.forms import SAMPLE_RATE, Clip, Media, Picture, Sound
+from omni_demo.media.forms import SAMPLE_RATE, Clip, Document, Media, Picture, Sound, stills
 from omni_demo.media.sound import is_silent, write_wav
 
-KEYS = ("kind", "width", "height", "seconds", "frames", "has_sound", "notices")
+KEYS = ("kind", "width", "height", "seconds", "frames", "has_sound", "pages", "text", "notices")
 SAVED_NAME = re.compile(r"frame-\d{3,}\.png|sound\.wav")
 # Each saved file says so in its header, and only such a file is ever replaced or deleted.
 MARK = "Saved by omni-demo inspect"
@@ -33,6 +33,9 @@ def describe(media: Media) -> dict[str, object]:
             facts.update(kind="video", width=media.width, height=media.height)
             facts.update(seconds=round(media.seconds, 3), frames=len(media.frames))
             facts.update(has_sound=media.soundtrack is not None)
+        case Document():
+            facts.update(kind="document", pages=media.page_count, text=media.text)
+            facts.update(frames=len(media.scans))
     return facts
 
 
@@ -74,7 +77,8 @@ def _encoded(media: Media) -> Iterator[tuple[str, bytes]]:
         return
     tags = PngInfo()
     tags.add_text("Comment", MARK)
-    for number, frame in enumerate(media.frames if isinstance(media, Clip) else [media.pixels]):
+    frames = media.frames if isinstance(media, Clip) else [each.pixels for each in stills(media)]
+    for number, frame in enumerate(frames):
         Image.fromarray(frame).save(file := io.BytesIO(), "PNG", pnginfo=tags)
         yield f"frame-{number:03}.png", file.getvalue()
     if isinstance(media, Clip) and media.soundtrack:

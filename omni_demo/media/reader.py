@@ -25,9 +25,12 @@ from omni_demo.media.cancelling import (
     cancelled_by,
     stop_if_cancelled,
 )
+from omni_demo.media.container import open_container
+from omni_demo.media.documents import may_be_text, plan_pdf, plan_text
 from omni_demo.media.forms import (
     SOUND_BYTES_PER_SECOND,
     Clip,
+    Document,
     Media,
     Picture,
     Plan,
@@ -82,13 +85,13 @@ class Reader:
         self._surveying = Lanes(SURVEYING_LANES)
         self._examine_once = cachetools.cached(
             cachetools.LRUCache(PLAN_CACHE_BYTES, getsizeof=lambda pair: 4096 + pair[0].own_bytes),
-            key=_stamp,
+            key=lambda file, text_too: (*_stamp(file), text_too),
             lock=threading.Lock(),
         )(self._examine)
         # The condition makes a second reader of the same content wait for the first.
         self._decode_once = cachetools.cached(
             cachetools.LRUCache(cache_bytes, getsizeof=decoded_bytes),
-            key=lambda file, plan, content_hash: content_hash,
+            key=lambda file, plan, content_hash: (content_hash, plan.is_text),
             condition=CancellableCondition(),
         )(self._decode)
 
@@ -116,9 +119,9 @@ class Reader:
             admitted, media = [], []
             for index, path in enumerate(paths):
                 with _blaming(names[index], index):
-                    file = opened.enter_context(self._open(path))
+                    file = opened.enter_context(_open(path, self._limits))
                     examine = self._examine_once if _is_settled(file) else self._examine
-                    plan, content_hash = examine(file)
+                    plan, content_hash = examine(file, may_be_text(names[index]))
                     self._check_message(held_bytes := held_bytes + plan.decoded_bytes)
                     admitted.append((file, plan, content_hash))
             for index, each in enumerate(admitted):
@@ -126,23 +129,10 @@ class Reader:
                     media.append(_named(self._decode_once(*each), names[index]))
             return media
 
-    def _open(self, path: Path) -> BinaryIO:
-        status = path.stat()
-        if stat.S_ISDIR(status.st_mode):
-            raise InputError("it is a folder, not a file.")
-        if not stat.S_ISREG(status.st_mode):
-            raise InputError("it is not a regular file.")
-        if status.st_size == 0:
-            raise InputError("the file is empty.")
-        if status.st_size > self._limits.file_bytes:
-            raise too_many_bytes(self._limits)
-        # Opened by descriptor, the file has no name from which a library could guess a format.
-        return io.BufferedReader(CancellableFile(os.open(path, os.O_RDONLY)))
-
-    def _examine(self, file: BinaryIO) -> tuple[Plan, bytes]:
+    def _examine(self, file: BinaryIO, text_too: bool) -> tuple[Plan, bytes]:
         given = file, self._budget, self._limits
         with self._pictures.lane(_size(file)):
-            plan = plan_picture(*given)
+            plan = _plan_by_header(*given, text_too)
         if not plan:
             with self._surveying.lane(_size(file)):
                 plan = plan_recording(*given)
@@ -168,6 +158,38 @@ class Reader:
             array.flags.writeable = False  # every reader of this content shares it
         _ = media.digest  # now, on this thread, and not later on an event loop
         return media
+
+
+def check_format(path: Path) -> None:
+    """Raises FileError for a file that no profile would take. Reads only its header."""
+    budget, limits = Budget(**dict.fromkeys(Budget.model_fields, 1)), Limits(file_bytes=2**62)
+    with _blaming(_one_line(path.name), 0), _open(path, limits) as file:
+        if not _plan_by_header(file, budget, limits, may_be_text(path.name)):
+            with open_container(file):
+                pass
+
+
+def _open(path: Path, limits: Limits) -> BinaryIO:
+    status = path.stat()
+    if stat.S_ISDIR(status.st_mode):
+        raise InputError("it is a folder, not a file.")
+    if not stat.S_ISREG(status.st_mode):
+        raise InputError("it is not a regular file.")
+    if status.st_size == 0:
+        raise InputError("the file is empty.")
+    if status.st_size > limits.file_bytes:
+        raise too_many_bytes(limits)
+    # Opened by descriptor, the file has no name from which a library could guess a format.
+    return io.BufferedReader(CancellableFile(os.open(path, os.O_RDONLY)))
+
+
+def _plan_by_header(file: BinaryIO, budget: Budget, limits: Limits, text_too: bool) -> Plan | None:
+    """Text before pictures: a note that starts "BMW" has a bitmap's signature."""
+    return (
+        plan_pdf(file, budget, limits)
+        or (plan_text(file, limits) if text_too else None)
+        or plan_picture(file, budget, limits)
+    )
 
 
 @contextmanager
@@ -212,6 +234,8 @@ def _named(media: Form, name: str) -> Form:
     if isinstance(media, Picture):
         parts = enumerate(media.tiles, start=1)
         changes["tiles"] = tuple(_named(tile, f"{name}, part {number}") for number, tile in parts)
+    if isinstance(media, Document):
+        changes["scans"] = tuple(_named(scan, f"{name}, {scan.name}") for scan in media.scans)
     named = dataclasses.replace(media, **changes)
     vars(named)["digest"] = media.digest
     return named

@@ -58,7 +58,7 @@ def decode_recording(file: BinaryIO, found: Survey, budget: Budget, limits: Limi
         raise InputError(f"its {' and '.join(found.undecodable)} codec is not supported.")
     if found.damaged or found.videos or (sound and sound.damaged):
         raise InputError(UNREADABLE)
-    raise InputError("it holds no sound and no picture.")
+    raise InputError("no sound or picture can be read from it: it is damaged, or was saved empty.")
 
 
 def _decode_clip(file: BinaryIO, found: Survey, budget: Budget, limits: Limits) -> Clip | None:

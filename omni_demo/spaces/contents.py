@@ -21,6 +21,7 @@ PROFILES = (
 )
 PACKAGE_FILES = (
     "**/*.py",
+    "measure/evaluation/page.html",
     *(f"profiles/{name}.yaml" for name in PROFILES),
     *(f"web/**/*.{suffix}" for suffix in ("html", "css", "js", "svg")),
 )

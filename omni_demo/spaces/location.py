@@ -16,6 +16,8 @@ from PIL import ExifTags, Image, ImageOps, ImageSequence, JpegImagePlugin, Unide
 
 from omni_demo.errors import InputError
 from omni_demo.media.container import open_container
+from omni_demo.media.documents import may_be_text, plan_text
+from omni_demo.media.limits import Limits
 from omni_demo.media.pictures import ANIMATED_FORMATS, BROKEN, FORMATS
 
 KEPT_INFO = ("icc_profile", "nclx_profile", "transparency", "duration", "loop")
@@ -35,13 +37,15 @@ FILTERS = {"h264": "filter_units=remove_types=6", "hevc": "filter_units=remove_t
 def without_location(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
+            if may_be_text(path.name) and plan_text(file, Limits()):  # text has no tags
+                return path.read_bytes()
             with suppress(UnidentifiedImageError):
                 return _picture(file)
             return _recording(file)
     except (*BROKEN, InputError, av.FFmpegError, Image.DecompressionBombError) as error:
         raise InputError(
             f"{path}: it cannot be copied without its location ({str(error).rstrip('.')}). "
-            "Save it again as JPEG, MP4 or WAV."
+            "Save it again as JPEG, MP4, WAV or plain text."
         ) from error
 
 

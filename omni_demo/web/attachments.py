@@ -11,6 +11,7 @@ from PIL import Image
 from omni_demo.media import (
     SAMPLE_RATE,
     Clip,
+    Document,
     Media,
     Picture,
     Pixels,
@@ -22,7 +23,7 @@ from omni_demo.web.decoding import Read
 from omni_demo.web.folders import Folder
 
 ORIGINAL = "original"
-Kind = Literal["picture", "sound", "clip"]
+Kind = Literal["picture", "sound", "clip", "document"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,17 +64,19 @@ def read_attachment(read: Read, folder: Folder, name: str) -> Attachment:
 def attachment_of(media: Media, folder: Folder, name: str) -> Attachment:
     if isinstance(media, Sound):
         write_wav(folder.path / "sound.wav", [media.samples], SAMPLE_RATE)
-    else:
+    elif not isinstance(media, Document):
         write_thumbnail(folder.path / "thumbnail.jpg", still(media), side=720)
     if isinstance(media, Clip):
         (folder.path / "video.mp4").hardlink_to(folder.path / ORIGINAL)  # served as a video
-    seconds = None if isinstance(media, Picture) else media.seconds
+    seconds = media.seconds if isinstance(media, Sound | Clip) else None
     return Attachment(name, kind_of(media), folder, seconds, decoded_bytes(media), media.notices)
 
 
 def kind_of(media: Media) -> Kind:
     if isinstance(media, Picture):
         return "picture"
+    if isinstance(media, Document):
+        return "document"
     return "sound" if isinstance(media, Sound) else "clip"
 
 

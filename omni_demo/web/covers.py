@@ -6,7 +6,7 @@ from pathlib import Path
 from fastapi import APIRouter, HTTPException, Response
 
 from omni_demo.errors import InputError
-from omni_demo.media import Sound
+from omni_demo.media import Document, Sound
 from omni_demo.web.attachments import still, write_thumbnail
 from omni_demo.web.decoding import Decoder, Read
 from omni_demo.web.failures import broken_preset
@@ -40,6 +40,8 @@ def _draw(read: Read, path: Path) -> tuple[bytes, str]:
     media = read(path, path.name)
     if isinstance(media, Sound):
         return render("sound_cover", levels=levels(media.samples, 24)).encode(), "image/svg+xml"
+    if isinstance(media, Document):
+        return render("document_cover").encode(), "image/svg+xml"
     picture = io.BytesIO()
     write_thumbnail(picture, still(media), side=480)
     return picture.getvalue(), "image/jpeg"

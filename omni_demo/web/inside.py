@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from omni_demo.conversation import Conversation, Done, Span, Timings
-from omni_demo.media import Clip, Media, Picture, Samples, Sound
+from omni_demo.media import Clip, Document, Media, Picture, Samples, Sound
 from omni_demo.web.attachments import write_thumbnail
 from omni_demo.web.chat import Exchange
 from omni_demo.web.markup import render
@@ -60,6 +60,8 @@ def _track(media: Media, exchange: Exchange, place: int) -> Track:
     if isinstance(media, Sound):
         summary = f"{media.seconds:.1f} s of sound"
         return Track(media.name, summary, [], levels(media.samples, 120), media.seconds)
+    if isinstance(media, Document):
+        return Track(media.name, f"{len(media.text):,} characters of text", [], [], None)
     stills = (media.pixels,) if isinstance(media, Picture) else media.frames
     urls = []
     for index, pixels in enumerate(stills):

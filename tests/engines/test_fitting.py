@@ -4,7 +4,7 @@ import pytest
 from omni_demo.conversation import Conversation, Turn
 from omni_demo.engines.fitting import fit
 from omni_demo.errors import InputError
-from omni_demo.media import Sound
+from omni_demo.media import Document, Sound
 
 
 def question(*names):
@@ -96,3 +96,30 @@ def test_the_work_grows_with_the_room_and_not_with_the_history(message):
     history = (Turn.question(message), Turn.reply(message)) * 499
     given, _ = fitted((*history, question()), 8000, count)
     assert given.turns[-1].text == "Well?" and sum(counted) <= 3 * 8000
+
+
+def characters(conversation):
+    sizes = (len(getattr(m, "text", "-" * 64)) for turn in conversation.turns for m in turn.media)
+    return sum(sizes) + sum(len(turn.text) for turn in conversation.turns)
+
+
+def test_a_long_document_is_cut_between_words_with_a_notice_and_a_short_one_stays_whole():
+    documents = Document("long.pdf", "1340 " * 2000), Document("short.txt", "Rent: 950")
+    given, [notice] = fitted([Turn.question("Well?", documents)], 1000, characters)
+    long, short = given.turns[0].media
+    assert short is documents[1] and set(long.text.split()) == {"1340"}
+    assert 700 < characters(given) <= 755
+    assert notice.text.startswith("long.pdf: only the first 7% of its text fits")
+
+
+def test_a_follow_up_keeps_the_same_part_of_a_document():
+    opening = Turn.question("Well?", [Document("a.txt", "word " * 2000)])
+    first, _ = fitted([opening], 1000, characters)
+    later, notices = fitted([opening, Turn.reply("Yes."), *typed(9), question()], 1000, characters)
+    assert later.turns[0].media[0].text == first.turns[0].media[0].text and len(notices) == 1
+
+
+def test_a_text_that_is_too_long_is_blamed_and_not_the_file_beside_it():
+    with pytest.raises(InputError, match=r"text takes 2,000 tokens.*936 beside.*46%") as refusal:
+        fitted([Turn.question("x" * 2000, question("a.wav").media)], 1000, characters)
+    assert "a.wav" not in str(refusal.value)

@@ -148,3 +148,26 @@ def repeat(source, destination, times, **options):
 def cut(path, fraction):
     content = path.read_bytes()
     path.write_bytes(content[: int(len(content) * fraction)])
+
+
+def pdf(*pages, trailer="", field=None):
+    """Each page is a line of text. `field` is what was typed into a form on the first."""
+    font = "<</Font<</F<</Type/Font/Subtype/Type1/BaseFont/Helvetica>>>>>>"
+    widget = f"<</Subtype/Widget/FT/Tx/T(a)/V({field})/DA(/F 12 Tf)/F 4/Rect[50 50 300 80]>>"
+    kids = " ".join(f"{4 + 2 * number} 0 R" for number in range(len(pages)))
+    form = f"/AcroForm<</Fields[3 0 R]/DR{font}>>" if field else ""
+    objects = [
+        f"<</Type/Catalog/Pages 2 0 R{form}>>",
+        f"<</Type/Pages/Kids[{kids}]/Count {len(pages)}>>",
+        widget,
+    ]
+    for number, text in enumerate(pages):
+        content = f"BT /F 12 Tf 50 700 Td ({text}) Tj ET" if text else ""
+        annotations = "/Annots[3 0 R]" if field and not number else ""
+        objects += [
+            f"<</Type/Page/Parent 2 0 R/MediaBox[0 0 612 792]/Resources{font}{annotations}"
+            f"/Contents {5 + 2 * number} 0 R>>",
+            f"<</Length {len(content)}>>stream\n{content}\nendstream",
+        ]
+    body = "".join(f"{number} 0 obj\n{each}\nendobj\n" for number, each in enumerate(objects, 1))
+    return f"%PDF-1.4\n{body}trailer<</Root 1 0 R{trailer}>>\n%%EOF\n".encode()

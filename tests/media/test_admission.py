@@ -67,7 +67,7 @@ def test_a_plan_foresees_what_the_media_holds(reader, tmp_path, name):
             if name == "video.webm":
                 recording.video([card(480, 320)] * 3, "libvpx", rate=1)
     with (tmp_path / name).open("rb") as file:
-        plan, _ = reader._examine(file)
+        plan, _ = reader._examine(file, text_too=False)
     assert plan.decoded_bytes == pytest.approx(decoded_bytes(read(tmp_path / name)), rel=0.03)
 
 
@@ -101,10 +101,10 @@ def test_huge_pictures_take_turns_and_hold_up_no_small_one(reader, tmp_path, mon
         assert three_wait.wait(30)
         assert reader.read(small).width == 96
 
-        (tmp_path / "late").write_bytes(b"P5 16000 15000 255 ")
+        (tmp_path / "late.pgm").write_bytes(b"P5 16000 15000 255 ")
         threading.Timer(0.2, (cancelled := threading.Event()).set).start()
         with pytest.raises(InterruptedError):
-            reader.read(tmp_path / "late", cancelled=cancelled)
+            reader.read(tmp_path / "late.pgm", cancelled=cancelled)
         assert len(started) == 1
         go_on.set()
     assert all(each.result() for each in reads) and len(started) == 4

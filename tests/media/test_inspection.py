@@ -10,7 +10,8 @@ from omni_demo.media import write_wav
 from omni_demo.media.inspection import describe, save
 from tests.media.make import Recording, beep, card, read
 
-NOTHING = dict.fromkeys(["width", "height", "seconds", "frames", "has_sound"]) | {"notices": []}
+KEYS = ["width", "height", "seconds", "frames", "has_sound", "pages", "text"]
+NOTHING = dict.fromkeys(KEYS) | {"notices": []}
 
 
 def inspect(path):

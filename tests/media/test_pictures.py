@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 from PIL import ExifTags, Image
@@ -208,3 +210,36 @@ def test_a_truncated_animation_gives_its_first_part_with_a_notice(path, form):
     clip = read(path)
     assert clip.seconds == pytest.approx(1.4, abs=0.21)
     assert "damaged" in clip.notices[0]
+
+
+@pytest.mark.parametrize("mode", ["RGBA", "LA", "P"])
+@pytest.mark.parametrize(
+    "inks", [["white"], ["black"], ["yellow"], ["silver"], ["grey"], ["white", "black"]], ids=str
+)
+def test_lettering_on_a_clear_ground_shows_in_any_ink(tmp_path, inks, mode):
+    image = Image.new("RGBA", (96, 32), (255, 255, 255, 0))
+    for number, ink in enumerate(inks):
+        image.paste(ink, (10 + 30 * number, 8, 20 + 30 * number, 24))
+    image.convert(mode).save(tmp_path / "a.png")
+    grey = np.asarray(Image.fromarray(read(tmp_path / "a.png").pixels).convert("L"), int)
+    assert all(abs(grey[16, 15 + 30 * number] - grey[0, 0]) > 100 for number in range(len(inks)))
+
+
+@pytest.mark.parametrize("size", [(72, 400), (72, 1400), (1400, 72), (10, 30_000)])
+def test_a_long_picture_is_also_cut_into_sharper_tiles_that_leave_nothing_out(tmp_path, size):
+    is_wide = size[0] > size[1]
+    ramp = Image.linear_gradient("L").rotate(90 * is_wide).resize(size)
+    ramp.save(tmp_path / "a.png")
+    picture = read(tmp_path / "a.png", picture_pixels=10_000)
+    assert 2 <= len(picture.tiles) <= 6 and picture.tiles[1].name == "a.png, part 2"
+    for tile in picture.tiles:
+        assert tile.pixels[..., 0].size <= 10_000
+        assert tile.pixels.shape[not is_wide] > 1.3 * picture.pixels.shape[not is_wide]
+    ends = [(tile.pixels.min(), tile.pixels.max()) for tile in picture.tiles]
+    assert (ends[0][0], ends[-1][1]) == (0, 255)
+    assert all(first[1] > second[0] for first, second in itertools.pairwise(ends))
+
+
+def test_a_phones_screenshot_stays_one_picture(tmp_path):
+    card(108, 240).save(tmp_path / "a.png")
+    assert read(tmp_path / "a.png", picture_pixels=10_000).tiles == ()

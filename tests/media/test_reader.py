@@ -134,7 +134,6 @@ def test_a_refusal_is_one_printable_line_whatever_the_name(tmp_path):
         (os.mkdir, "a folder"),
         (os.mkfifo, "not a regular file"),
         (lambda path: path.write_text("Shopping list\n" * 500), "not a picture, sound or video"),
-        (lambda path: card().save(path, "PDF"), "not a picture, sound or video"),
         (lambda path: card().save(path, "EPS"), "not a picture, sound or video"),
     ],
 )

@@ -122,3 +122,8 @@ def test_a_file_that_cannot_be_copied_is_named_and_not_sent_as_it_is(tmp_path):
     (tmp_path / "notes.pdf").write_text(f"%PDF-1.7 {PLACE}")
     with pytest.raises(InputError, match=r"notes\.pdf: it cannot be copied without its location"):
         without_location(tmp_path / "notes.pdf")
+
+
+def test_a_text_file_goes_as_it_is(tmp_path):
+    (tmp_path / "notes.txt").write_text("Buy milk.")
+    assert without_location(tmp_path / "notes.txt") == b"Buy milk."

@@ -54,7 +54,7 @@ def test_a_gallerys_mistakes_go_to_the_log_and_visitors_see_no_path(tmp_path):
         "- {name: gone, title: B, files: [gone.jpg]}"
     )
     for name in ("damaged.jpg", "gone.jpg"):
-        (tmp_path / name).write_text("no picture")
+        (tmp_path / name).write_text("P5 8 8 255 ")  # a header, and no pixels
     with scripted_process("works", "--presets", tmp_path) as server, connected(server) as line:
         (tmp_path / "gone.jpg").unlink()
         seen = [line.get(path).text for path in ("", "config", "gradio_api/info", "v1/models")]

@@ -11,7 +11,7 @@ from num2words import num2words
 from tokenizers import Tokenizer
 
 from omni_demo.conversation import Conversation, Turn
-from omni_demo.media import Clip, Picture, Pixels, Sound
+from omni_demo.media import Clip, Document, Picture, Pixels, Sound
 
 CONTROLS = ("<|im_start|>", "<end_of_utterance>", "<fake_token_around_image>", "<global-img>")
 
@@ -104,6 +104,8 @@ def question(turn: Turn, wording: Wording) -> Iterator[Piece]:
                     yield f'In the recording, someone says: "{words}"\n\n'
                 else:
                     spoken.append(words)
+            case Document():
+                yield part.quoted
             case str() if typed:
                 yield part
     if not typed:  # after the pictures, wherever the recording was attached

@@ -20,6 +20,7 @@ from omni_demo.engines.granite.transcriber import GraniteTranscriber
 from omni_demo.engines.granite.wording import messages, only_sound, translating
 from omni_demo.engines.speech.hearing import NOTHING_ASKED, hear, sounds
 from omni_demo.hosts.protocol import Prompt
+from omni_demo.media import Document
 from omni_demo.media.limits import duration
 from omni_demo.profiles.schema import GraniteProfile
 
@@ -49,8 +50,8 @@ class Pipeline:
         with stopwatch.stage("listen"):
             given = yield from self.listen()
         turn = given.turns[-1]
-        heard = any(self._words[media.digest] for media in turn.media)
-        if not heard and not turn.text.strip():  # asked nothing, the model would make something up
+        has_words = any(isinstance(m, Document) or self._words[m.digest] for m in turn.media)
+        if not has_words and not turn.text.strip():  # the model would make something up
             yield Text(NOTHING_ASKED)
             reply = Written()
         elif task := translating(turn, self._settings.persona, self._words):

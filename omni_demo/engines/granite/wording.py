@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from omni_demo.conversation import Conversation, Notice, Part, Turn
 from omni_demo.engines.speech.language import ENGLISH
-from omni_demo.media import Clip, Media, Sound
+from omni_demo.media import Clip, Document, Media, Sound
 
 Message = tuple[str, str]  # a role, and its text
 
@@ -32,7 +32,7 @@ def only_sound(conversation: Conversation) -> tuple[Conversation, list[Notice]]:
     """Each video becomes its soundtrack. What has none is left out."""
 
     def audible(part: Part) -> Part:
-        if isinstance(part, str | Sound):
+        if isinstance(part, str | Sound | Document):
             return part
         if isinstance(part, Clip) and part.soundtrack:
             return replace(part.soundtrack, name=part.name)
@@ -53,6 +53,8 @@ def translating(turn: Turn, persona: str, words: Mapping[str, str]) -> str | Non
 
     `words` holds each recording's transcript, by its digest.
     """
+    if any(isinstance(media, Document) for media in turn.media):
+        return None
     transcripts = [text for media in turn.media if (text := words[media.digest])]
     typed = [word for word in re.findall(r"\w+", turn.text.casefold()) if word != "please"]
     request = TRANSLATION_REQUEST.fullmatch(" ".join(typed))
@@ -71,9 +73,13 @@ def messages(conversation: Conversation, persona: str, words: Mapping[str, str])
 
 
 def _worded(turn: Turn, words: Mapping[str, str]) -> str:
+    recordings = [media for media in turn.media if not isinstance(media, Document)]
+
     def quoted(media: Media) -> str:
-        number = turn.media.index(media) + 1
-        recording = f"Recording {number}" if len(turn.media) > 1 else "The recording"
+        if isinstance(media, Document):
+            return media.quoted.strip()
+        number = recordings.index(media) + 1
+        recording = f"Recording {number}" if len(recordings) > 1 else "The recording"
         if not (heard := words[media.digest]):
             return f"{recording} holds no speech."
         # With nothing typed, the recording is the question itself.

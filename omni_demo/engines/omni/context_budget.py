@@ -6,8 +6,9 @@ The talker's context holds the prompt and every code, so speech is what needs th
 from collections.abc import Generator
 
 from omni_demo.conversation import Conversation, Notice, Settings, Turn
-from omni_demo.engines.fitting import fit
+from omni_demo.engines.fitting import fit, shorten_documents
 from omni_demo.engines.omni.qwen2_5.prompt import Prompter
+from omni_demo.media import Document
 from omni_demo.profiles.schema import OmniProfile
 
 SHORTEST_REPLY = 64  # tokens that even the largest message leaves room for
@@ -25,7 +26,9 @@ class ContextBudget:
         self._for_one_turn = self._left_by(min(self.max_tokens, SHORTEST_REPLY))
 
     def holds(self, turn: Turn) -> bool:
-        return self._count(Conversation((turn,))) <= self._for_one_turn
+        """Its documents aside, which are shortened to fit."""
+        parts = tuple(part for part in turn.parts if not isinstance(part, Document))
+        return self._count(Conversation((Turn(turn.role, parts),))) <= self._for_one_turn
 
     def share(
         self, conversation: Conversation
@@ -34,9 +37,11 @@ class ContextBudget:
 
         History gives way to a full reply. The latest turn may shorten the reply instead.
         """
+        usual = min(max(self._left_by(self.max_tokens), self._context // 2), self._for_one_turn)
+        conversation = yield from shorten_documents(conversation, self._count, usual)
         latest = Conversation(conversation.turns[-1:])
-        wanted = max(self._left_by(self.max_tokens), self._context // 2, self._count(latest))
-        given, notices = yield from fit(conversation, self._count, min(wanted, self._for_one_turn))
+        room = min(max(usual, self._count(latest)), self._for_one_turn)
+        given, notices = yield from fit(conversation, self._count, room)
         items = self._prompter.items
         notices += [
             Notice(

@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
-from omni_demo.conversation import Conversation, Event, Notice, Part, Settings, Speech
+from omni_demo.conversation import Conversation, Event, Notice, Part, Settings, Speech, Turn
 from omni_demo.engines.admission import Admission, Reply, Request
 from omni_demo.engines.fitting import fit
 from omni_demo.engines.protocol import Abilities, Progress
@@ -18,7 +18,7 @@ from omni_demo.engines.speech.narrator import narrated
 from omni_demo.engines.speech.vad import with_emptiness_told
 from omni_demo.engines.speech.voices import load_voices
 from omni_demo.errors import OmniError, TooLongError
-from omni_demo.media import Clip
+from omni_demo.media import Clip, Document, Media
 from omni_demo.profiles.schema import RemoteProfile
 
 ASSUMED_CONTEXT_TOKENS = 32_768  # only shown, where the server does not say
@@ -111,9 +111,9 @@ class _Call:
             try:
                 return await self._stream(given, notices + left_out)
             except TooLongError:
-                if not (past := _size_of_past(given)):
+                if not (spare := _size_to_spare(given)):
                     raise
-            room = _size(given) - past + int(past * SHARE_KEPT)
+            room = _size(given) - spare + int(spare * SHARE_KEPT)
             given, left_out = await in_thread(fit(conversation, _size, room), self.emit)
 
     async def _stream(self, given: Conversation, notices: list[Notice]) -> Reply:
@@ -125,7 +125,7 @@ class _Call:
         reader = StreamReader(known_notices=given.turns[-1].notices)
         async with self.connection.stream(body) as chunks:
             chunk: Chunk | None = await anext(chunks, None)
-            if chunk and chunk.usage and _size_of_past(given):
+            if chunk and chunk.usage and _size_to_spare(given):
                 self._check_room(chunk.usage.prompt_tokens)
             for notice in notices:
                 self.emit(notice)
@@ -169,10 +169,15 @@ def _within_skills(
 
 
 def _size(conversation: Conversation) -> int:
-    return sum(
-        len(turn.text) + len(turn.media) * CHARACTERS_PER_FILE for turn in conversation.turns
-    )
+    return sum(len(turn.text) + sum(map(_size_of_file, turn.media)) for turn in conversation.turns)
 
 
-def _size_of_past(conversation: Conversation) -> int:
-    return _size(Conversation(conversation.turns[:-1]))
+def _size_of_file(media: Media) -> int:
+    return len(media.text) if isinstance(media, Document) else CHARACTERS_PER_FILE
+
+
+def _size_to_spare(conversation: Conversation) -> int:
+    """Earlier turns may be left out, and the latest one's documents shortened."""
+    *past, latest = conversation.turns
+    documents = [media for media in latest.media if isinstance(media, Document)]
+    return _size(Conversation((*past, Turn.question("", documents))))

@@ -19,7 +19,8 @@ from PIL import Image
 from omni_demo.conversation import Conversation, Part, Turn
 from omni_demo.engines.admission import Request
 from omni_demo.engines.remote.response import Model
-from omni_demo.media import SAMPLE_RATE, Clip, Media, Picture, Sound
+from omni_demo.media import SAMPLE_RATE, Clip, Document, Media, Picture, Sound
+from omni_demo.media.documents import may_be_text
 from omni_demo.media.pauses import split_at_pauses
 
 CONTROL_TOKEN = re.compile(r"<(?=\|\w+\|>)")
@@ -78,7 +79,11 @@ def _content(part: Part, model: Model) -> Iterator[Json]:
         case str():
             yield {"type": "text", "text": _text(part, model)}
         case _ if model.is_ours:  # a file has a name, for the server's notices to use
-            yield {"type": "file", "file": {"filename": part.name, "file_data": data_url(part)}}
+            is_extract = isinstance(part, Document) and not may_be_text(part.name)
+            name = f"{part.name}.txt" if is_extract else part.name
+            yield {"type": "file", "file": {"filename": name, "file_data": data_url(part)}}
+        case Document():
+            yield from _content(part.quoted, model)
         case Picture():
             yield {"type": "image_url", "image_url": {"url": data_url(part)}}
         case Sound():
@@ -123,6 +128,9 @@ def data_url(media: Media) -> str:
         case Clip():
             kind = "video/mp4"
             _write_clip(file, media)
+        case Document():
+            kind = "text/plain"
+            file.write(media.text.encode("utf-8-sig", "replace"))
     return f"data:{kind};base64,{base64.b64encode(file.getbuffer()).decode()}"
 
 

@@ -134,7 +134,7 @@ def _case_hash(case: Case) -> str:
 def _model_hash(profile: Profile, options: dict[str, object]) -> str:
     """Training writes new weights to the same folder, so a folder counts with its files' times."""
     keys = profile.model_dump(mode="json") | {"skills": sorted(profile.skills)}
-    folders = [Path(value) for value in keys.values() if str(value).startswith("/")]
+    folders = [Path(str(value)) for value in keys.values() if str(value).startswith("/")]
     files = (path for folder in folders for path in folder.glob("*"))
     weights = sorted(path for path in files if path.suffix in (".safetensors", ".bin"))
     return _hash([keys, options, [(path.name, path.stat().st_mtime_ns) for path in weights]])

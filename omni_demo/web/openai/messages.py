@@ -9,7 +9,7 @@ from pathlib import Path
 from omni_demo.conversation import Conversation, Part, Settings, Turn
 from omni_demo.engines.admission import check_request, check_size
 from omni_demo.errors import InputError
-from omni_demo.media import FileError, Media, decoded_bytes
+from omni_demo.media import Document, FileError, Media, decoded_bytes
 from omni_demo.web.chat import MAX_CHARACTERS, MAX_DECODED_BYTES
 from omni_demo.web.decoding import Read
 from omni_demo.web.openai.errors import Refusal, past_limit
@@ -105,9 +105,14 @@ def _decode(read: Read, files: Mapping[str, ContentPart], parent: Path) -> list[
     with tempfile.TemporaryDirectory(dir=parent) as folder:
         names = [_write(part, place, Path(folder, place)) for place, part in files.items()]
         try:
-            return read.all([Path(folder, place) for place in files], names)
+            media = read.all([Path(folder, place) for place in files], names)
         except FileError as error:
             raise Refusal(400, str(error), "invalid_media", list(files)[error.index]) from error
+    for (place, part), each in zip(files.items(), media, strict=True):
+        if isinstance(each, Document) and part.type != "file":
+            message = f"{place}: it is not a picture, sound or video. Send it as a `file` part."
+            raise Refusal(400, message, "invalid_media", place)
+    return media
 
 
 def _write(part: ContentPart, place: str, path: Path) -> str:

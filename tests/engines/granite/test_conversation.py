@@ -12,7 +12,7 @@ from omni_demo.engines.speech.hearing import NOTHING_ASKED
 from omni_demo.engines.speech.language import Language
 from omni_demo.errors import InputError
 from omni_demo.hosts.vllm import host as vllm_host
-from omni_demo.media import SAMPLE_RATE, Clip, Picture, Sound
+from omni_demo.media import SAMPLE_RATE, Clip, Document, Picture, Sound
 from tests.engines.granite.answers import (
     DIRECTIONS,
     QUESTION,
@@ -248,3 +248,13 @@ async def test_a_picture_in_an_earlier_turn_is_left_out_with_a_notice(engine):
     turns = (Turn.question("Look.", [PICTURE]), Turn.reply("A cat."), Turn.question("Its name?"))
     answer = await ask(engine, Conversation(turns))
     assert answer.all(Text) and "cat.png: left out" in answer.told
+
+
+async def test_a_document_is_read_beside_a_recording_but_its_scans_are_not_seen(engine):
+    document = Document("a.pdf", "word " * 20_000, 2, scans=(PICTURE,))
+    answer = await ask(engine, chat("", document, QUESTION), max_tokens=2)
+    assert [type(media) for media in answer.done.given.turns[0].media] == [Document, Sound]
+    assert "cannot see its scanned pages" in answer.told and "only the first" in answer.told
+    assert answer.done.prompt_tokens > engine.abilities.context_tokens / 2
+    with pytest.raises(InputError, match=r"a\.pdf: this is a scan"):
+        await ask(engine, chat("Well?", replace(document, text="")))

@@ -3,6 +3,7 @@
 import asyncio
 import threading
 from contextlib import aclosing
+from dataclasses import replace
 from types import SimpleNamespace
 from unittest.mock import patch
 
@@ -10,12 +11,12 @@ import numpy as np
 import pytest
 import torch
 
-from omni_demo.conversation import Settings, Speech, Text, Turn
+from omni_demo.conversation import Conversation, Settings, Speech, Text, Turn
 from omni_demo.engines.admission import AdmissionQueue
 from omni_demo.engines.omni.transcript_fallback import TranscriptFallback
 from omni_demo.engines.speech.hearing import Transcript
 from omni_demo.errors import EngineError, InputError
-from omni_demo.media import Sound
+from omni_demo.media import Document, Sound
 from tests.engines.omni.answers import (
     answer,
     assert_matches,
@@ -220,3 +221,15 @@ async def test_a_failed_step_kills_the_engine_and_tells_everyone(engine):
         await answer(engine, asking())
     engine.close()
     assert not {"step", "code2wav"} & {thread.name for thread in threading.enumerate()}
+
+
+@pytest.mark.parametrize("host", ["engine", pytest.param("torch_engine", marks=pytest.mark.slow)])
+async def test_a_document_is_read_as_far_as_it_fits_and_a_long_picture_in_tiles(host, request):
+    engine = request.getfixturevalue(host)
+    tiles = (picture(1), picture(2))
+    files = Document("a.pdf", "word " * 20_000), replace(picture(0), tiles=tiles)
+    got = await answer(engine, Conversation((Turn.question("Well?", files),)), 2, speak=False)
+    document, *pictures = got.done.given.turns[0].media
+    assert tuple(pictures) == tiles and "a.pdf: only the first" in got.told
+    assert 0.6 < got.done.prompt_tokens / engine.abilities.context_tokens < 0.9
+    assert len(document.text) / 5 < got.done.prompt_tokens

@@ -60,7 +60,9 @@ def checked(*presets, profile=CPU, loader=Obedient, progress=lambda step, share:
 
 @pytest.fixture(scope="module")
 def rows(tmp_path_factory):
-    (broken := tmp_path_factory.mktemp("media") / "broken.png").write_text("no picture")
+    (broken := tmp_path_factory.mktemp("media") / "broken.png").write_bytes(
+        b"P5 8 8 255 "
+    )  # a header
     own = {"persona": "Bo", "temperature": 0.5, "voice": "Unknown"}
     return checked(
         load_galleries(SHIPPED_GALLERIES)[0][0].presets[0],

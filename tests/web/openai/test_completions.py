@@ -9,7 +9,7 @@ import pytest
 from omni_demo.conversation import Notice, Text, Working
 from omni_demo.media import Clip, Picture, Sound
 from omni_demo.web.openai.completion import Stopper
-from tests.media.make import UPRIGHT, Recording, corners, loud_spans
+from tests.media.make import UPRIGHT, Recording, corners, loud_spans, pdf
 from tests.web.openai.calling import ask, b64, gathered, png, recording, url_part, user
 from tests.web.scripted import endless
 from tests.web.servers import eventually
@@ -159,3 +159,13 @@ def test_the_one_model_is_listed_with_its_voices(client):
     assert client.models.retrieve("omni-demo") == model
     with pytest.raises(openai.NotFoundError, match="The only model is omni-demo"):
         client.models.retrieve("Qwen/Other")
+
+
+def test_a_file_part_may_be_a_document_and_no_other_part_may(client, engine):
+    lease = {"filename": "lease.pdf", "file_data": b64(pdf("Deposit: 1340"))}
+    files = ({"type": "file", "file": file} for file in (lease, {"file_data": b64(b"Buy milk.")}))
+    ask(client, user(*files))
+    documents = engine.asked[0][0].turns[0].media
+    assert [document.text for document in documents] == ["Deposit: 1340", "Buy milk."]
+    with pytest.raises(openai.BadRequestError, match="as a `file` part"):
+        ask(client, user(url_part("image_url", b"<html>Not found</html>")))

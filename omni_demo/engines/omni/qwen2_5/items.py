@@ -11,7 +11,7 @@ from transformers import Qwen2_5OmniProcessor
 from transformers.models.qwen2_vl.image_processing_qwen2_vl import smart_resize
 
 from omni_demo.engines.omni.qwen2_5.layout import MERGE, POSITIONS_PER_SECOND, Shape
-from omni_demo.media import SAMPLE_RATE, Clip, Media, Picture, Pixels, Samples, Sound
+from omni_demo.media import SAMPLE_RATE, Audiovisual, Clip, Media, Picture, Pixels, Samples, Sound
 from omni_demo.media.pauses import split_at_pauses
 from omni_demo.profiles.schema import OmniProfile
 
@@ -37,7 +37,7 @@ class Features:
         return sum(tensor.nbytes for tensor in (self.patches, self.mels) if tensor is not None)
 
 
-def split(media: Media) -> list[Media]:
+def split(media: Audiovisual) -> list[Audiovisual]:
     """The items that stand for one file. Only a long one has several."""
     if isinstance(media, Sound) and media.seconds > MAX_ITEM_SECONDS:
         parts = split_at_pauses(media.samples, MAX_ITEM_SECONDS)
@@ -78,7 +78,7 @@ class Items:
             return False
         return media.seconds > self.max_silent_seconds
 
-    def shape(self, media: Media) -> Shape:
+    def shape(self, media: Audiovisual) -> Shape:
         if isinstance(media, Sound):
             return Shape(mel_frames=self._mel_frames(media.samples))
         frames = _frames(media)
@@ -95,7 +95,7 @@ class Items:
             seconds_per_grid=FRAMES_PER_GRID / (len(frames) / seconds),
         )
 
-    def features(self, media: Media) -> Features:
+    def features(self, media: Audiovisual) -> Features:
         with self._lock:
             features = self._cache.get(media.digest)
         if features is None:

@@ -18,7 +18,7 @@ from omni_demo.conversation import Conversation
 from omni_demo.engines.omni.qwen2_5.items import Items, split
 from omni_demo.engines.omni.qwen2_5.layout import Layout, Markers, cut, lay_out
 from omni_demo.hosts.protocol import Piece, Prompt
-from omni_demo.media import Media
+from omni_demo.media import Audiovisual, Document
 from omni_demo.profiles.schema import OmniProfile
 
 # The model speaks reliably under this system prompt alone, so a persona goes in the user's turn.
@@ -69,7 +69,7 @@ class Prompter:
 
     def _layouts(
         self, conversation: Conversation, persona: str
-    ) -> Iterator[tuple[Layout, Media | None]]:
+    ) -> Iterator[tuple[Layout, Audiovisual | None]]:
         text = ""
         for part in self._chat(conversation, persona):
             if isinstance(part, str):
@@ -86,7 +86,7 @@ class Prompter:
                 yield lay_out(self.items.shape(item), self._markers), item
         yield _text_layout(self.tokenizer.encode(text, add_special_tokens=False).ids), None
 
-    def _chat(self, conversation: Conversation, persona: str) -> Iterator[int | str | Media]:
+    def _chat(self, conversation: Conversation, persona: str) -> Iterator[int | str | Audiovisual]:
         yield from (self._start, f"system\n{SYSTEM_PROMPT}", self._end, "\n")
         persona = persona.strip()
         for turn in conversation.turns:
@@ -94,10 +94,12 @@ class Prompter:
             if persona and turn.role == "user":  # an API's caller may open with a greeting
                 yield f"{persona}\n\n"
                 persona = ""
-            yield from (*turn.parts, self._end, "\n")
+            for part in turn.parts:
+                yield part.quoted if isinstance(part, Document) else part
+            yield from (self._end, "\n")
         yield from (self._start, "assistant\n")
 
-    def _pieces(self, media: Media, layout: Layout, offset: int) -> Iterator[Piece]:
+    def _pieces(self, media: Audiovisual, layout: Layout, offset: int) -> Iterator[Piece]:
         shape, features = self.items.shape(media), self.items.features(media)
         for run in cut(shape, layout.is_sound, self._piece_tokens):
             is_sound = layout.is_sound[run.tokens]
