@@ -110,7 +110,7 @@ def _decode(read: Read, files: Mapping[str, ContentPart], parent: Path) -> list[
             raise Refusal(400, str(error), "invalid_media", list(files)[error.index]) from error
     for (place, part), each in zip(files.items(), media, strict=True):
         if isinstance(each, Document) and part.type != "file":
-            message = f"{place}: it is not a picture, sound or video. Send it as a `file` part."
+            message = f"{place}: it is no media of a known format. Send it as a `file` part."
             raise Refusal(400, message, "invalid_media", place)
     return media
 
