@@ -18,6 +18,7 @@ from filelock import FileLock
 
 from omni_demo.cases import LISTING, Rating, read_listing
 from omni_demo.errors import InputError
+from omni_demo.media.limits import size_in_words
 
 MOST_BYTES = 1_000_000_000
 FILES = "files"
@@ -38,15 +39,11 @@ class FeedbackStore:
         self._folder = folder
         self._listing = folder / LISTING
         self._most_bytes = most_bytes
+        self.size_in_words = size_in_words(most_bytes)
         self._lock = FileLock(folder / ".lock")
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         with self._lock:  # a folder that cannot be used is refused now, and not at a press
             self._remove_unlisted(self._cases())
-
-    @property
-    def size_in_words(self) -> str:
-        size = self._most_bytes
-        return f"{size / 1e9:g} GB" if size >= 1e9 else f"{size / 1e6:g} MB"
 
     def record(self, key: str, turns: Sequence[SharedTurn], rating: Rating | None) -> None:
         """Keep a thumb on the last answer of `turns`, or with None take it back. Blocks.

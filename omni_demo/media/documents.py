@@ -1,6 +1,7 @@
 """A text file or a PDF becomes a Document."""
 
 import codecs
+import io
 import math
 import re
 from collections.abc import Iterator
@@ -83,6 +84,9 @@ def _opened(file: BinaryIO) -> Iterator[pdfium.PdfDocument]:
 
 def _decode_pdf(file: BinaryIO, budget: Budget, limits: Limits) -> Document:
     text, scans, losses = "", list[Picture](), list[str]()
+    file.seek(max(0, file.seek(0, io.SEEK_END) - 1024))
+    if b"%%EOF" not in file.read():  # PDFium shows what is left of it without a word
+        losses.append(DAMAGED)
     with _opened(file) as pdf:
         pdf.init_forms()
         page_count = len(pdf)

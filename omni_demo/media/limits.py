@@ -61,6 +61,8 @@ def too_many_pixels(limits: Limits) -> InputError:
 
 
 def too_many_bytes(limits: Limits) -> InputError:
-    size = limits.file_bytes
-    limit = f"{size / 1e9:g} GB" if size >= 1e9 else f"{size / 1e6:g} MB"
-    return InputError(f"it is larger than the limit of {limit} a file.")
+    return InputError(f"it is larger than the limit of {size_in_words(limits.file_bytes)} a file.")
+
+
+def size_in_words(size_bytes: int) -> str:
+    return f"{size_bytes / 1e9:g} GB" if size_bytes >= 1e9 else f"{size_bytes / 1e6:g} MB"

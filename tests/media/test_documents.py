@@ -90,6 +90,11 @@ def test_a_pdf_gives_its_pages_text_whatever_its_name(opened):
     )
 
 
+def test_a_pdf_that_is_cut_short_gives_what_is_left_with_a_notice(opened):
+    document = opened(pdf("Rent: 950").removesuffix(b"%%EOF\n"))
+    assert document.text == "Rent: 950" and "cut short" in document.notices[0]
+
+
 def test_what_was_typed_into_a_form_is_read(opened):
     assert opened(pdf("Tenant:", field="Ada Okafor")).text.split() == ["Tenant:", "Ada", "Okafor"]
 
