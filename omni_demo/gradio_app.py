@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from omni_demo.cli import app as command_line
+import typer
+
+from omni_demo.cli.serve import serve
 from omni_demo.terminal import exit_on_error
 from omni_demo.web import server
 
@@ -31,8 +33,10 @@ def mount(app: "FastAPI", path: str, demo: "Demo | None" = None) -> "FastAPI":
 
 def _parse(options: Sequence[str]) -> server.Setup:
     parsed: list[server.Setup] = []
+    command = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+    command.command()(serve)
     try:
-        command_line(["serve", *options], obj=parsed.append)
+        command(list(options), obj=parsed.append)
     except SystemExit:  # which is how the command line ends, even when all went well
         if not parsed:
             raise

@@ -26,6 +26,7 @@ import gradio as gr
 from fastapi import FastAPI
 from gradio import utils as gradio_utils
 from gradio.routes import App
+from gradio.tunneling import CURRENT_TUNNELS
 from starlette.types import ASGIApp
 
 from omni_demo.errors import InputError
@@ -57,12 +58,13 @@ class Demo(gr.Blocks):
         super().__init__(title="Omni Demo", analytics_enabled=False, fill_width=True)
         self.setup = setup
         self._folder = folder
+        self._chosen_access = setup.access  # before any launch has added to it
         galleries, problems = load_galleries(setup.gallery_folders)
         self.site = Site(setup.profile, setup.engines, galleries, folder.path)
         for problem in problems:  # for the owner alone, as they hold this machine's paths
             print(problem, file=sys.stderr)
         self.files = GradioFiles(self.site)
-        self.extra_startup_events.append(self._note_loop)
+        self.extra_startup_events.append(self._on_startup)
         with self:
             self.ui = lay_out(self.site)
             self.ask_index: int = gr.api(Ask(self.site, self.files).ask, api_name="ask")["id"]
@@ -144,13 +146,22 @@ class Demo(gr.Blocks):
         asyncio.run_coroutine_threadsafe(self.setup.engines.end_requests(), self._loop).result()
         super().close(verbose)
         self.server.thread.join()
+        for tunnel in CURRENT_TUNNELS:  # Gradio would leave it open to the port's next user
+            if tunnel.share_token == self.share_token:
+                tunnel.kill()
+        self.share_url = None
         self.setup.engines.close()
 
     def _close_for_good(self) -> None:
         self.close()
         self._folder.delete()
 
-    async def _note_loop(self) -> None:
+    async def _on_startup(self) -> None:
+        if self.custom_mount_path is not None:
+            raise InputError(
+                "gr.mount_gradio_app would leave out the sign-in and the APIs. "
+                "Call omni_demo.mount(app, path, demo)."
+            )
         self._loop = asyncio.get_running_loop()
 
     def _gradio_options(self, given: dict[str, Any]) -> dict[str, Any]:
@@ -180,7 +191,7 @@ class Demo(gr.Blocks):
 
     def _settle_access(self, host: str, auth: tuple[str, str] | None, share: bool) -> str | None:
         """Returns the password, if one had to be made up."""
-        access, made_up = self.setup.access, None
+        access, made_up = self._chosen_access, None
         match auth:
             case None if share and access.page_is_open:
                 auth = (SHARE_USER, made_up := secrets.token_urlsafe(12))

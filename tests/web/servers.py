@@ -12,6 +12,7 @@ from types import SimpleNamespace
 from urllib.parse import urlsplit
 
 import httpx
+import psutil
 
 from omni_demo.presets import BUILT_IN_GALLERIES
 from omni_demo.web.guard import Access
@@ -20,6 +21,7 @@ from omni_demo.web.server import Setup, build
 from tests.web.scripted import PROFILE, ScriptedEngine
 
 ROOT = Path(__file__).resolve().parents[2]
+OPENED = re.compile(r"(?:Open|Uvicorn running on) (http\S+)\s")
 
 
 def eventually(condition, seconds=30):
@@ -73,10 +75,10 @@ def in_thread(*, profile=PROFILE, galleries=(BUILT_IN_GALLERIES,), load=None, ad
 
 
 @contextmanager
-def as_process(*arguments, env=None):
+def as_process(*arguments, env=None, cwd=ROOT):
     with tempfile.NamedTemporaryFile() as log:
         command = [sys.executable, *map(str, arguments)]
-        process = subprocess.Popen(command, stdout=log, stderr=log, cwd=ROOT, env=env)
+        process = subprocess.Popen(command, stdout=log, stderr=log, cwd=cwd, env=env)
         output = Path(log.name).read_text
 
         def health():
@@ -84,12 +86,16 @@ def as_process(*arguments, env=None):
             return httpx.get(f"{url}health", timeout=120).status_code
 
         try:
-            eventually(lambda: "Open http" in output() or process.poll() is not None, 180)
-            opened = re.search(r"Open (http\S+)", output())
+            eventually(lambda: OPENED.search(output()) or process.poll() is not None, 180)
+            opened = OPENED.search(output())
             assert opened, output()
             url = opened[1]
             yield SimpleNamespace(url=url, process=process, output=output, health=health)
         finally:
+            if "gradio" in command and process.poll() is None:  # which passes no signal on
+                for child in psutil.Process(process.pid).children():
+                    child.terminate()
+                process.wait(120)
             process.terminate()
             try:
                 process.wait(120)

@@ -81,6 +81,19 @@ def test_the_form_works_where_a_proxy_uses_the_authorization_header(locked):
         assert client.get("page/main.js").status_code == 200
 
 
+def test_the_address_that_a_wrong_password_leaves_leads_back_to_the_form(closed):
+    response = httpx.get(f"{closed.url}login?preset=a", follow_redirects=True)
+    assert (str(response.url), response.status_code) == (f"{closed.url}?preset=a", 401)
+    assert "<form" in response.text
+
+
+def test_a_page_that_is_signed_out_raises_no_prompt(locked):
+    url = f"{locked.url}gradio_api/queue/join"
+    assert "Basic" in httpx.post(url).headers["www-authenticate"]
+    from_page = httpx.post(url, headers={"Referer": locked.url})
+    assert (from_page.status_code, from_page.headers.get("www-authenticate")) == (401, None)
+
+
 def test_a_frame_gets_the_form_and_no_prompt(locked):
     assert "Basic" in httpx.get(locked.url).headers["www-authenticate"]
     framed = httpx.get(locked.url, headers={"Sec-Fetch-Dest": "iframe"})
