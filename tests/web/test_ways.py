@@ -143,7 +143,7 @@ def test_a_photo_a_video_and_a_voice_note_get_a_spoken_answer_in_chromium(browse
         visitor.ask("What are these?", PHOTO, VIDEO, VOICE, seconds=120)
         expect(visitor.answer).to_have_text("A short answer.")
         visitor.page.wait_for_function("sounds.filter((sound) => sound.peak > 0.1).length > 1")
-        visitor.tab.goto(f"{running.url}?view=api")
+        visitor.page.get_by_text("Use via API").dispatch_event("click")
         docs = visitor.page.locator(".api-docs")
         expect(docs).to_contain_text(f'Client("{running.url.rstrip("/")}')
         expect(docs).to_contain_text("1 API endpoint")
