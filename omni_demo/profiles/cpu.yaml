@@ -10,6 +10,12 @@ voices:
     Linda: en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx
     John: en/en_US/john/medium/en_US-john-medium.onnx
     Cori: en/en_GB/cori/high/en_GB-cori-high.onnx
+  kokoro:
+    model: onnx-community/Kokoro-82M-v1.0-ONNX
+    files:
+      Heart: voices/af_heart.bin
+      Michael: voices/am_michael.bin
+      Emma: voices/bf_emma.bin
 instruction: Answer in one or two sentences.
 max_tokens: 512
 temperature: 0

@@ -11,6 +11,12 @@ voices:
     Linda: en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx
     John: en/en_US/john/medium/en_US-john-medium.onnx
     Cori: en/en_GB/cori/high/en_GB-cori-high.onnx
+  kokoro:
+    model: onnx-community/Kokoro-82M-v1.0-ONNX
+    files:
+      Heart: voices/af_heart.bin
+      Michael: voices/am_michael.bin
+      Emma: voices/bf_emma.bin
 max_tokens: 512
 temperature: 0.2
 media: # the fewest frames of a video, for its thumbnail: the model is shown none

@@ -1,7 +1,7 @@
 """The keys of a profile: those that all have, and then each engine's."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -12,6 +12,7 @@ from pydantic import (
     PositiveInt,
     ValidationInfo,
     field_validator,
+    model_validator,
 )
 
 from omni_demo.conversation import Settings
@@ -54,10 +55,24 @@ class CommonProfile(Section):
         return self.temperature if settings.temperature is None else settings.temperature
 
 
+class KokoroVoices(Section):
+    model: ModelSource
+    files: dict[str, str] = Field(min_length=1)  # each voice's name on the page, and its file
+    files_from: ModelSource | None = None  # where those are, if not within `model`
+
+
 class Voices(Section):
     model: ModelSource
-    # Each voice's name on the page, and its Piper file within `model`. The first is the default.
+    # Each voice's name on the page, and its Piper file within `model`.
     files: dict[str, str] = Field(min_length=1)
+    kokoro: KokoroVoices | None = None
+    default: str | None = None  # if not named, Kokoro's first where it keeps up, or else Piper's
+
+    @model_validator(mode="after")
+    def _names_differ(self) -> Self:
+        if self.kokoro and (both := self.files.keys() & self.kokoro.files.keys()):
+            raise ValueError(f"two voices are called {min(both)}")
+        return self
 
 
 class CascadeProfile(CommonProfile):
@@ -181,7 +196,7 @@ class RemoteProfile(CommonProfile):
     connect_seconds: PositiveFloat = 10
     silence_seconds: PositiveFloat = 120  # the longest wait for an answer's next piece
     answers_at_once: PositiveInt = 16
-    voices: Voices | None = None  # Piper's, which speak here
+    voices: Voices | None = None  # these speak here
 
     @field_validator("url")
     @classmethod

@@ -14,7 +14,7 @@ from omni_demo.engines.speech.speakable import CODE_OR_FORMULA, speakable, tidy,
 from omni_demo.engines.speech.voices import Voice
 from omni_demo.engines.stopwatch import Stopwatch
 
-FIRST_CLAUSE_CHARACTERS = 36
+FIRST_CLAUSE_CHARACTERS = 24
 SAFETY = 2  # a clause may take this many times as long to make as recent ones did
 
 
@@ -29,6 +29,7 @@ class Narrator:
         self._first_text_at: float | None = None
         self._spoken_s = 0.0
         self._foreign = False
+        self._begun = ""  # what has been said of a clause that was cut
         self._starts_line = True
         self._told: set[str] = set()
 
@@ -56,7 +57,9 @@ class Narrator:
         language = self._voice.language
         words = speakable(clause, language.code, self._starts_line)
         self._starts_line = clause.endswith("\n")
-        self._foreign = language.is_foreign(without_markup(clause), so_far=self._foreign)
+        whole = self._begun + without_markup(clause)  # a few words alone do not show a language
+        self._begun = whole if whole.rstrip(" ")[-1:].isalnum() else ""
+        self._foreign = language.is_foreign(whole, so_far=self._foreign)
         legible = "" if self._foreign else tidy(language.legible(words))
         if legible != words:
             yield from self._once(

@@ -12,7 +12,7 @@ from omni_demo.engines.protocol import Progress
 from omni_demo.engines.speech.language import ENGLISH
 from omni_demo.engines.speech.speakable import speakable
 from omni_demo.engines.speech.transcriber import WhisperTranscriber
-from omni_demo.engines.speech.voices import Voice, fetch_voices
+from omni_demo.engines.speech.voices import PiperVoice, fetch_voices
 from omni_demo.measure.check.report import Finding
 from omni_demo.measure.check.words import words
 from omni_demo.media import SAMPLE_RATE, Samples, Sound
@@ -89,7 +89,7 @@ def speed(replies: Sequence[Answer]) -> Iterator[Finding]:
 def _speaks_english(profile: Profile, progress: Progress) -> bool:
     if isinstance(voices := getattr(profile, "voices", None), Voices):
         default, *_ = fetch_voices(voices, progress).items()
-        return Voice(*default, threads=1).language.code == ENGLISH.code
+        return PiperVoice(*default, threads=1).language.code == ENGLISH.code
     languages = profile.spoken_languages if isinstance(profile, OmniProfile) else ()
     return not languages or ENGLISH.code in languages
 

@@ -11,7 +11,7 @@ from safetensors.numpy import save_file
 
 from omni_demo.engines.small_models import convert
 from omni_demo.engines.small_models.checkpoints import fetch_checkpoint
-from omni_demo.engines.speech.voices import Voice, fetch_voices
+from omni_demo.engines.speech.voices import PiperVoice, fetch_voices
 from omni_demo.engines.speech.whisper import OnnxWhisper
 from omni_demo.errors import EngineError
 from tests.engines.cascade.asking import PROFILE, quiet
@@ -94,4 +94,4 @@ def test_a_voice_that_is_cut_short_is_named(tmp_path, name):
         shutil.copyfile(f"{model}{ending}", tmp_path / f"voice.onnx{ending}")
     cut_short(tmp_path / name)
     with pytest.raises(EngineError, match=rf"^{name} is damaged or cut short\. Delete .*\.$"):
-        Voice("John", tmp_path / "voice.onnx", 1)
+        PiperVoice("John", tmp_path / "voice.onnx", 1)

@@ -96,7 +96,7 @@ def test_the_first_clause_is_short_and_later_ones_are_as_long_as_there_is_time_f
     text = "The picture shows a small cat with green eyes " + "sitting very still there " * 5
     quick, _ = narrate(text)
     slow, _ = narrate(text, work_s_per_character=1)
-    assert quick[0] == slow[0] == "The picture shows a small cat"
+    assert quick[0] == slow[0] == "The picture shows"
     assert len(quick) == 2 < len(slow)
     assert " ".join(quick) == " ".join(slow) == text.strip()
 
