@@ -35,7 +35,7 @@ class RemoteEngine:
         self._client = Client(profile)
         self.admission = Admission(profile, profile.answers_at_once)
         voices = None if profile.text_only else profile.voices
-        self._piper = load_voices(voices, progress) if voices else {}
+        self._voices = load_voices(voices, progress) if voices else {}
         self._meet(Model(id=""))
         progress("Asking the model's server", None)
         with ThreadPoolExecutor(1) as thread:  # the caller's thread may be running an event loop
@@ -57,7 +57,7 @@ class RemoteEngine:
     def _meet(self, model: Model) -> None:
         """Take on what the server says of itself."""
         self._model = model
-        voices = () if self._profile.text_only else (*model.voices, *self._piper)
+        voices = () if self._profile.text_only else (*model.voices, *self._voices)
         self.abilities = Abilities(
             title=self._profile.title,
             skills=self._profile.skills,
@@ -79,9 +79,9 @@ class RemoteEngine:
             # Asked each time: it may have restarted, and a refusal now spares a long upload.
             self._meet(model := await connection.model())
             voice = request.voice(self.abilities.voices)
-            piper = self._piper[voice] if voice and voice not in model.voices else None
-            server_speaks = request.settings.speak and not (piper or self._profile.text_only)
-            async with narrated(request.emit, piper, request.stopwatch, self._worker) as emit:
+            local_voice = self._voices[voice] if voice and voice not in model.voices else None
+            server_speaks = request.settings.speak and not (local_voice or self._profile.text_only)
+            async with narrated(request.emit, local_voice, request.stopwatch, self._worker) as emit:
                 with request.stopwatch.stage("server"):
                     call = _Call(connection, model, request, voice, server_speaks, emit)
                     reply = await call.run(self._profile)

@@ -209,7 +209,7 @@ class WhisperTranscriber:
         [chances] = np.exp(log_softmax(encoded(frames)([[tokenizer.sot]], [0])))
         name = self._whisper.tokenizer.id_to_token
         tokens = range(tokenizer.sot + 1, tokenizer.translate)
-        languages = {name(token).strip("<|>"): chances.item(token) for token in tokens}
+        languages = {str(name(token)).strip("<|>"): chances.item(token) for token in tokens}
         return languages if self._is_multilingual else {"en": 1}, chances.item(tokenizer.no_speech)
 
     def _generate(

@@ -181,7 +181,7 @@ def _load_kokoro(voices: KokoroVoices, progress: Progress, threads: int) -> list
             raise EngineError(f"{source} has no {missing[0]}.")
         model = fetch(voices.model, [KOKORO_VOCABULARY, KOKORO_WEIGHTS], progress)
     except EngineError as error:
-        log.warning("Kokoro's voices are left out. %s", error)
+        log.warning("Kokoro's voices are left out (see docs/speech.md). %s", error)
         return []
     kokoro = Kokoro(model, threads)
     return [KokoroVoice(name, folder / file, kokoro) for name, file in voices.files.items()]

@@ -64,6 +64,17 @@ def test_each_beam_goes_on_from_its_own_parent(divergence, name):
     assert divergence(name, parents=[1, 0]) < MOST_DIVERGENCE < divergence(name, parents=[0, 1])
 
 
+def test_a_decoding_attends_only_to_the_frames_that_it_is_given(whispers, encoded):
+    prompt = whispers["torch"].tokenizer.encode(PROMPT, add_special_tokens=False).ids
+
+    def first_token(name, frames):
+        return encoded[name](frames)([prompt], [0]).argmax()
+
+    later = np.r_[85:200, -100:0]
+    assert first_token("onnx", later) == first_token("torch", later)
+    assert first_token("onnx", later) != first_token("onnx", ALL_FRAMES)
+
+
 @pytest.mark.parametrize("name", ["onnx", "torch"])
 @pytest.mark.parametrize("part", ["encoder", "decoder"])
 async def test_a_cancelled_job_finishes_no_call_to_whisper(whispers, features, encoded, name, part):
