@@ -1,104 +1,222 @@
-"""One conversation with an engine, for plain and async code alike."""
+"""One conversation with an engine: ask, stop, retry, edit, undo.
+
+The library, `ask` and the page all use it, on the engine's event loop.
+"""
 
 import asyncio
-import os
-import queue
 import threading
-from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Iterator, Sequence
-from concurrent.futures import Future
-from contextlib import aclosing, contextmanager
-from functools import partial
-from pathlib import Path
-from typing import Any
+import time
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from contextlib import aclosing
+from dataclasses import dataclass, field, replace
+from typing import Any, Generic, Protocol, TypeVar
 
 from omni_demo.conversation import Answer, Conversation, Done, Event, Notice, Settings, Turn
-from omni_demo.engines.admission import check_size
+from omni_demo.engines.admission import check_size, choose_voice
 from omni_demo.engines.protocol import Engine
-from omni_demo.errors import EngineError
-from omni_demo.media import Reader
+from omni_demo.errors import InputError
+from omni_demo.media import Media, Reader
 from omni_demo.profiles import Profile
 
-File = str | os.PathLike[str]
-Deliver = Callable[[Event | None], object]  # None ends the answer
-Submit = Callable[[Callable[[], Coroutine[Any, Any, None]]], Future[None]]
+# What a server lets one conversation grow to.
+MAX_EXCHANGES = 500
+MAX_CHARACTERS = 2_000_000
+MAX_DECODED_BYTES = 2_000_000_000
 
-RAISE_LIMIT = "Raise max_tokens (--max-tokens) for a longer one."
+RETRY_TEMPERATURE = 0.7  # in place of 0, which would write the same answer again
 
 
-class Chat:
-    """Each question follows on from those before it. `submit` runs work on the engine's loop."""
+class Source(Protocol):
+    """A question's file. The library holds it decoded; a server leaves it on disk."""
 
+    def media(self, reader: Reader, cancelled: threading.Event) -> Media:
+        """May block."""
+
+
+SourceT = TypeVar("SourceT", bound=Source, covariant=True)
+
+
+@dataclass(frozen=True)
+class Question(Generic[SourceT]):
+    text: str
+    attachments: tuple[SourceT, ...] = ()
+    new_topic: bool = False  # the model is shown nothing from before it
+    overrides: dict[str, Any] = field(default_factory=dict)  # of the chat's settings, by a preset
+
+
+@dataclass(eq=False)
+class Exchange:
+    """A question, and as much of its answer as there is so far."""
+
+    question: Question[Source]
+    answer: Answer = field(default_factory=Answer, init=False)
+    settings: Settings = field(default=Settings(), init=False)  # as chosen when it was asked
+    running: bool = field(default=False, init=False)
+    interrupted: bool = field(default=False, init=False)
+    replaces: int | None = field(default=None, init=False)  # the exchanges from this place on
+    must_differ: bool = field(default=False, init=False)  # from the answer that it replaces
+
+
+@dataclass(frozen=True)
+class Asked:
+    """The files are decoded and the engine is loaded. Its events follow."""
+
+    conversation: Conversation
+    decoding_s: float
+    context_tokens: int
+
+
+ExchangeT = TypeVar("ExchangeT", bound=Exchange)
+
+
+class Chat(Generic[ExchangeT]):
     def __init__(
         self,
-        engine: Engine,
-        submit: Submit,
+        engine: Callable[[], Awaitable[Engine]],
         profile: Profile,
         reader: Reader,
         settings: Settings,
+        how_to_raise_length: str,
     ) -> None:
+        """`engine` may wait while the models load."""
+        self.exchanges: list[ExchangeT] = []
+        self.settings = settings
         self._engine = engine
-        self._submit = submit
         self._profile = profile
         self._reader = reader
-        self._settings = settings
-        self._so_far = Conversation()
-        self._one_at_a_time = asyncio.Lock()
+        self._how_to_raise_length = how_to_raise_length
+        self._job: asyncio.Task[None] | None = None
+        self._starting = asyncio.Lock()
 
-    def ask(self, text: str, *files: File) -> Generator[Event, None, None]:
-        """The answer's events, as they happen. Closing the generator stops the answer."""
-        inbox: queue.SimpleQueue[Event | None] = queue.SimpleQueue()
-        with self._answering(text, files, inbox.put):
-            while event := inbox.get():
-                yield event
+    async def ask(self, exchange: ExchangeT, deliver: Callable[[Asked | Event], object]) -> None:
+        """Fill `exchange` in. Cancelling keeps what has come so far.
 
-    async def ask_async(self, text: str, *files: File) -> AsyncGenerator[Event, None]:
-        """`ask`, for `async for`."""
-        inbox: asyncio.Queue[Event | None] = asyncio.Queue()
-        loop = asyncio.get_running_loop()
+        If it fails before its first word, or is stopped that early in place of other answers,
+        the conversation is as it was.
+        """
+        question, answer, before = exchange.question, exchange.answer, self.exchanges
+        check_size(question.text, len(question.attachments), self._profile.limits)
+        history = before[: exchange.replaces]
+        exchange.settings = replace(self.settings, **question.overrides)
+        exchange.running, failed = True, False
+        self.exchanges = [*history, exchange]
 
-        def deliver(event: Event | None) -> None:
-            loop.call_soon_threadsafe(inbox.put_nowait, event)
+        def emit(event: Event) -> None:
+            answer.add(event)
+            deliver(event)
 
-        with self._answering(text, files, deliver):
-            while event := await inbox.get():
-                yield event
-
-    @contextmanager
-    def _answering(self, text: str, files: Sequence[File], deliver: Deliver) -> Iterator[None]:
-        """Leaving early cancels the answer. Leaving after its end raises what it raised."""
-        job = self._submit(partial(self._answer, text, files, deliver))
-        job.add_done_callback(lambda _: deliver(None))
         try:
-            yield
-            if job.cancelled():
-                raise EngineError("The model was closed during the answer.")
-            job.result()
+            started = time.perf_counter()
+            conversation = await self._conversation(history, question)
+            decoding_s = time.perf_counter() - started
+            engine = await self._engine()
+            deliver(Asked(conversation, decoding_s, engine.abilities.context_tokens))
+            settings = self._usable_settings(exchange, engine.abilities.voices, emit)
+            async with aclosing(engine.answer(conversation, settings)) as events:
+                async for event in events:
+                    if isinstance(event, Done) and event.finish == "length":
+                        max_tokens = self._profile.max_tokens_for(settings)
+                        emit(Notice(event.cut_notice(max_tokens, self._how_to_raise_length)))
+                    emit(event)
+        except Exception:
+            failed = True
+            raise
         finally:
-            job.cancel()
+            exchange.running, exchange.interrupted = False, answer.done is None
+            # Samples and pixels would add up over a long conversation.
+            exchange.answer = replace(answer, speech=[], traces=[], done=None)
+            if not (answer.text or answer.done) and (failed or exchange.replaces is not None):
+                self.exchanges = before
 
-    async def _answer(self, text: str, files: Sequence[File], deliver: Deliver) -> None:
-        async with self._one_at_a_time:
-            question = await self._read(text, files)
-            for notice in question.notices:
-                deliver(Notice(notice))
-            asked, answer = self._so_far.then(question), Answer()
-            max_tokens = self._profile.max_tokens_for(self._settings)
-            try:
-                async with aclosing(self._engine.answer(asked, self._settings)) as events:
-                    async for event in events:
-                        if isinstance(event, Done) and event.finish == "length":
-                            deliver(Notice(event.cut_notice(max_tokens, RAISE_LIMIT)))
-                        answer.add(event)
-                        deliver(event)
-            finally:
-                if answer.text or answer.done:
-                    self._so_far = asked.then(Turn.reply(answer.text))
+    def retry(self) -> ExchangeT:
+        """The latest question once more, to `ask`."""
+        if not self.exchanges:
+            raise InputError("There is no answer to retry.")
+        latest = self.exchanges[-1]
+        again = self.edit(latest, latest.question.text)
+        again.must_differ = not latest.interrupted and latest.settings == replace(
+            self.settings, **latest.question.overrides
+        )
+        return again
 
-    async def _read(self, text: str, files: Sequence[File]) -> Turn:
-        check_size(text, len(files), self._profile.limits)
-        paths, cancelled = list(map(Path, files)), threading.Event()
+    def edit(self, exchange: ExchangeT, text: str) -> ExchangeT:
+        """Its question in other words, to `ask` in place of it and all that follows it."""
+        edited = replace(exchange, question=replace(exchange.question, text=text))
+        edited.replaces = self.exchanges.index(exchange)
+        return edited
+
+    async def undo(self) -> ExchangeT | None:
+        await self.stop()
+        return self.exchanges.pop() if self.exchanges else None
+
+    async def prepare(self, question: Question[Source]) -> None:
+        """Give the engine a head start on a question that is still being written."""
+        history, settings = list(self.exchanges), replace(self.settings, **question.overrides)
+        engine = await self._engine()
+        await engine.prepare(await self._conversation(history, question), settings)
+
+    @property
+    def busy(self) -> bool:
+        return self._job is not None and not self._job.done()
+
+    async def start(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        """Run `work`, which asks one question or several, in place of whatever was running.
+
+        It outlives the caller, and keeps the caller's context: ZeroGPU finds its quota there.
+        """
+        async with self._starting:
+            await self.stop()
+            job = self._job = asyncio.create_task(work)
+            await asyncio.sleep(0)  # a task cancelled before its first step would lose the question
+            return job
+
+    def cancel(self) -> bool:
+        """Say whether anything was running. A second cancel would cut its clean-up short."""
+        return self._job is not None and not self._job.cancelling() and self._job.cancel()
+
+    async def stop(self) -> None:
+        self.cancel()
+        if job := self._job:
+            await asyncio.wait([job])
+            if self._job is job:
+                self._job = None
+
+    async def _conversation(
+        self, history: Sequence[Exchange], question: Question[Source]
+    ) -> Conversation:
+        """What the model is asked: the current topic, then `question`."""
+        cancelled = threading.Event()
+
+        def turn(asked: Question[Source]) -> Turn:
+            media = [file.media(self._reader, cancelled) for file in asked.attachments]
+            return Turn.question(asked.text, media)
+
+        def read() -> Conversation:
+            earlier = [] if question.new_topic else latest_topic(history)
+            pairs = [(turn(past.question), Turn.reply(past.answer.text)) for past in earlier]
+            return Conversation((*(each for pair in pairs for each in pair), turn(question)))
+
         try:
-            media = await asyncio.to_thread(self._reader.read_all, paths, cancelled=cancelled)
+            return await asyncio.to_thread(read)
         finally:
             cancelled.set()
-        return Turn.question(text, media)
+
+    def _usable_settings(
+        self, exchange: Exchange, voices: tuple[str, ...], emit: Callable[[Event], None]
+    ) -> Settings:
+        settings = exchange.settings
+        try:
+            choose_voice(exchange.question.overrides.get("voice"), voices)
+        except InputError:  # the preset was made on another engine
+            if settings.speak:
+                emit(Notice(f"There is no voice {settings.voice!r}, so {voices[0]} speaks."))
+            settings = replace(settings, voice=None)
+        if exchange.must_differ and self._profile.temperature_for(settings) == 0:
+            emit(Notice(f"Retried at temperature {RETRY_TEMPERATURE}: 0 gives the same answer."))
+            settings = replace(settings, temperature=RETRY_TEMPERATURE)
+        return settings
+
+
+def latest_topic(exchanges: Sequence[ExchangeT]) -> Sequence[ExchangeT]:
+    starts = [place for place, exchange in enumerate(exchanges) if exchange.question.new_topic]
+    return exchanges[max(starts, default=0) :]

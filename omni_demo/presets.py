@@ -7,7 +7,7 @@ import zipfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 import yaml
 from pydantic import (
@@ -56,8 +56,11 @@ class PresetSettings(Entry):
     persona: str | None = None
     hear_videos: bool | None = None
 
+    def overrides(self) -> dict[str, Any]:
+        return self.model_dump(exclude_none=True)
+
     def applied_to(self, settings: Settings) -> Settings:
-        return replace(settings, **self.model_dump(exclude_none=True))
+        return replace(settings, **self.overrides())
 
 
 class FollowUp(Entry):
@@ -84,14 +87,25 @@ class Preset(FollowUp):
     settings: PresetSettings = PresetSettings()
     follow_ups: Annotated[tuple[FollowUp, ...], one_or_many] = ()
 
+    @property
+    def caption(self) -> str:
+        """What its card says under the title."""
+        if self.prompt.strip():
+            return self.prompt
+        spoken = any(_media_type(file).startswith("audio/") for file in self.files)
+        return "The recording asks the question." if spoken else "Sent with no typed question."
+
     def lacking(self, profile: CommonProfile) -> list[Skill]:
         """What it needs and the profile lacks. It may hold a picture and not say so."""
         files = (file for turn in (self, *self.follow_ups) for file in turn.files)
-        types = (mimetypes.guess_type(file, strict=False)[0] or "" for file in files)
         lacking = set(self.needs - profile.skills)
-        if not profile.sees and any(name.startswith("image/") for name in types):
+        if not profile.sees and any(_media_type(file).startswith("image/") for file in files):
             lacking.add("pictures")
         return sorted(lacking)
+
+
+def _media_type(file: Path) -> str:
+    return mimetypes.guess_type(file, strict=False)[0] or ""
 
 
 class _GalleryFile(Entry):
@@ -172,10 +186,14 @@ def _claim_names(gallery: Gallery, path: Path, owners: Mapping[str, Path]) -> di
 
 
 def write_preset(
-    destination_zip: Path, title: str, prompt: str, files: Sequence[Path], settings: Settings
+    destination_zip: Path,
+    title: str,
+    turns: Sequence[tuple[str, Sequence[Path]]],
+    settings: Settings,
 ) -> None:
-    """Save a turn as a gallery of one preset. Many such zips can be unzipped into one folder."""
-    if not (prompt.strip() or files):
+    """Save prompts and their files as a gallery of one preset. Such zips can share a folder."""
+    files = [file for _, of_turn in turns for file in of_turn]
+    if not all(prompt.strip() or of_turn for prompt, of_turn in turns):
         raise InputError("There is nothing to save: a preset needs a prompt or files.")
     title = title.strip() or "Saved preset"
     changed = {
@@ -183,7 +201,8 @@ def write_preset(
         for key in PresetSettings.model_fields
         if getattr(settings, key) != getattr(Settings(), key)
     }
-    fingerprint = hashlib.sha256(repr((title, prompt, changed)).encode())
+    outline = [(prompt, len(of_turn)) for prompt, of_turn in turns]
+    fingerprint = hashlib.sha256(repr((title, outline, changed)).encode())
     for file in files:
         try:
             with file.open("rb") as content:
@@ -196,8 +215,12 @@ def write_preset(
         f"{name}/{number}-{_slug(file.stem)}.{_slug(file.suffix)}": file
         for number, file in enumerate(files, start=1)
     }
-    preset = {"name": name, "title": title, "prompt": prompt, "files": [*members]}
-    gallery = {"format": 1, "title": title, "presets": [preset | {"settings": changed}]}
+    unused = iter(members)
+    first, *later = [
+        {"prompt": prompt, "files": [next(unused) for _ in of_turn]} for prompt, of_turn in turns
+    ]
+    preset = {"name": name, "title": title, **first, "settings": changed, "follow_ups": later}
+    gallery = {"format": 1, "title": title, "presets": [preset]}
     with zipfile.ZipFile(destination_zip, "w", strict_timestamps=False) as archive:
         text = yaml.safe_dump(gallery, allow_unicode=True, sort_keys=False)
         archive.writestr(f"{name}.yaml", text)

@@ -4,7 +4,6 @@ Exits with 1 on a hang, a crossed stream, a KV block not returned, or memory tha
 """
 
 import random
-import struct
 import sys
 import tempfile
 import time
@@ -36,23 +35,24 @@ def visit(server, question, patience_s=None, hang_up=False):
     """The text and samples that one visitor gets, and whether the answer was cut off."""
     preset, voice = question
     with connected(server) as line:
-        line.send("configure", voice=voice, **SETTINGS)
+        line.settings = {"voice": voice, **SETTINGS}
         for file in preset.files:
             line.upload(file.read_bytes(), file.name).raise_for_status()
         line.send("ask", text=preset.prompt)
-        line.wait_for("busy", busy=True)
-        exchange = eventually(lambda: line.chat.exchanges)[0]
+        exchange = eventually(lambda: line.exchanges)[0]
         if patience_s is not None:
             time.sleep(patience_s)
         if not hang_up:
             if patience_s is not None:
                 line.send("stop")
-            line.wait_for("busy", busy=False)  # raises if 30 s pass with no news
+            eventually(lambda: not line.visit.chat.busy, 300)
+        if patience_s is None:
+            spoken = sum(len(speech.samples) for speech in exchange.spoken)
+            eventually(lambda: line.speech and line.speech[-1]["piece"]["end"] == spoken)
     eventually(lambda: not exchange.running)
     assert not exchange.error, exchange.error
-    assert {struct.unpack_from("<I", piece)[0] for piece in line.speech} <= {exchange.number}
-    samples = np.frombuffer(b"".join(piece[8:] for piece in line.speech), "<i2")
-    return exchange.reply, samples.astype(int), exchange.interrupted
+    assert {news["number"] for news in line.speech} <= {exchange.number}
+    return exchange.answer.text, line.samples().astype(int), exchange.interrupted
 
 
 def soak(server, engine):

@@ -212,8 +212,8 @@ def test_a_missing_or_empty_folder_is_reported(folder):
     ]
 
 
-def save_and_unzip(folder, *turn):
-    write_preset(folder / "saved.zip", *turn)
+def save_and_unzip(folder, title, prompt, files, settings):
+    write_preset(folder / "saved.zip", title, [(prompt, files)], settings)
     with zipfile.ZipFile(folder / "saved.zip") as archive:
         archive.extractall(folder / "unzipped")
     return load_galleries([folder / "unzipped"])
@@ -244,7 +244,7 @@ def test_saved_turns_with_one_title_share_a_folder(folder):
 @pytest.mark.parametrize(("files", "message"), [([], "nothing to save"), (["c.png"], "c.png: No")])
 def test_a_turn_that_cannot_be_saved_writes_nothing(folder, files, message):
     with pytest.raises(InputError, match=message):
-        write_preset(folder / "saved.zip", "Mine", " ", [folder / f for f in files], Settings())
+        save_and_unzip(folder, "Mine", " ", [folder / f for f in files], Settings())
     assert not (folder / "saved.zip").exists()
 
 

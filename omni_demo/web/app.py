@@ -1,11 +1,9 @@
 """Every route, behind the guard. Gradio's own app gets only what these routes hand on to it."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fastapi import FastAPI, Response
 from fastapi.responses import JSONResponse
-from fastapi.staticfiles import StaticFiles
 from gradio.routes import App
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from starlette._utils import get_route_path
@@ -14,8 +12,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from omni_demo.web.gradio_routes import GRADIO, Gradio, gradio_routes
 from omni_demo.web.guard import Guard
 from omni_demo.web.openai.routes import openai_routes
-from omni_demo.web.page import page_routes
 from omni_demo.web.sign_in import sign_in_routes
+from omni_demo.web.ui.routes import page_routes
 
 if TYPE_CHECKING:
     from omni_demo.web.demo import Demo
@@ -40,7 +38,6 @@ def create_app(demo: "Demo") -> Guard:
     app.include_router(openai_routes(site))
     app.include_router(page_routes(site))
     app.include_router(gradio_routes(demo))
-    app.mount("/page", StaticFiles(directory=Path(__file__).parent / "static"))
     return Guard(app, access, sign_in)
 
 

@@ -40,8 +40,8 @@ from omni_demo.web.failures import explain
 from omni_demo.web.folders import ServerFolder
 from omni_demo.web.gradio_files import GradioFiles
 from omni_demo.web.guard import host_name
-from omni_demo.web.page import HEAD, THEME, lay_out
 from omni_demo.web.site import MAX_CHATS, Site
+from omni_demo.web.ui.page import HEAD, THEME, Page
 
 # Handlers that may run at once: two for each open page, the calls of /ask, and some to spare.
 QUEUE_SLOTS = 2 * MAX_CHATS + MAX_CALLS + 100
@@ -66,13 +66,13 @@ class Demo(gr.Blocks):
         self.files = GradioFiles(self.site)
         self.extra_startup_events.append(self._on_startup)
         with self:
-            self.ui = lay_out(self.site)
+            self.ui = Page(self.site)
             self.ask_index: int = gr.api(Ask(self.site, self.files).ask, api_name="ask")["id"]
 
     @cached_property
     def guarded_app(self) -> ASGIApp:
         """Made at the first request: by then the sign-in is settled and the layout is complete."""
-        self._expiry = asyncio.create_task(self.site.expire_chats())
+        self._housekeeping = asyncio.create_task(self.site.keep_house())
         self.files.publish(self.config)
         return create_app(self)
 

@@ -13,7 +13,7 @@ from fastapi import APIRouter
 from starlette.requests import HTTPConnection, Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
-from omni_demo.web.markup import render
+from omni_demo.web.ui.markup import render
 
 COOKIE = "omni-ticket"
 BASIC = {"WWW-Authenticate": 'Basic realm="Omni Demo", charset="UTF-8"'}

@@ -2,24 +2,20 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from omni_demo.errors import BusyError
+from omni_demo.errors import BusyError, InputError
 from omni_demo.media import Reader
 from omni_demo.presets import Gallery
 from omni_demo.profiles import Profile
-from omni_demo.web.chat import Chat
 from omni_demo.web.decoding import Decoder
 from omni_demo.web.disk import Disk
 from omni_demo.web.folders import Folder
 from omni_demo.web.host import EngineHost
+from omni_demo.web.ui.visit import Visit
 
-if TYPE_CHECKING:
-    from omni_demo.web.session import Session
-
-KEEP_SECONDS = 3600  # how long a chat outlives its page's socket
+KEEP_SECONDS = 3600  # how long a chat outlives its page
 MAX_CHATS = 500
 LARGEST_FILES_IN_ALL = 10  # the bound on the disk, in files of the largest size
 
@@ -34,8 +30,7 @@ class Site:
         self.decoder = Decoder(self.reader)
         self.files = Folder(folder / "files", "files")
         self.disk = Disk(self.files, LARGEST_FILES_IN_ALL * profile.limits.file_bytes, self._evict)
-        self.chats: dict[str, Chat] = {}
-        self.sessions: dict[str, Session] = {}  # of the chats whose page is open
+        self.visits: dict[str, Visit] = {}
 
         self.galleries = [
             Gallery(title=gallery.title, presets=offered)
@@ -44,35 +39,52 @@ class Site:
         ]
         self.presets = {p.name: p for gallery in self.galleries for p in gallery.presets}
 
-    def chat_for(self, key: str) -> Chat:
-        """The chat with this key, or a new one. A visitor never chooses a key."""
-        if key in self.chats:
-            return self.chats[key]
-        if len(self.chats) >= MAX_CHATS:
-            if not (closed := self._closed_chats()):
-                raise BusyError("Too many people are here. Try again in a moment.")
-            self._forget(min(closed, key=lambda chat: (bool(chat.exchanges), chat.left_at)))
-        chat = Chat(self.files.child())
-        self.chats[chat.key] = chat
-        return chat
+    def visit_of(self, headers: Mapping[str, str]) -> Visit:
+        """The key comes in a header: an address can be handed on, and a frame may get no cookie."""
+        if visit := self.visits.get(headers.get("x-chat", "")):
+            return visit
+        raise InputError("The server no longer has this chat. Try again.")
 
-    async def expire_chats(self) -> None:
+    def visit_for(self, key: str) -> Visit:
+        """The visit with this key, or a new one. A visitor never chooses a key."""
+        if key in self.visits:
+            return self.visits[key]
+        if len(self.visits) >= MAX_CHATS:
+            if not (closed := self._closed_visits()):
+                raise BusyError("Too many people are here. Trying again…")
+            self._forget(min(closed, key=lambda visit: (bool(visit.chat.exchanges), visit.seen_at)))
+        visit = Visit(self)
+        self.visits[visit.key] = visit
+        return visit
+
+    async def keep_house(self) -> None:
+        """For as long as the server runs."""
+        await asyncio.gather(self._pass_on_status(), self._expire_chats())
+
+    async def _pass_on_status(self) -> None:
+        async for status in self.engines.statuses():
+            for visit in self.visits.values():
+                if status.state == "failed":
+                    visit.chat.cancel()
+                visit.changed()
+
+    async def _expire_chats(self) -> None:
         while True:
             await asyncio.sleep(KEEP_SECONDS / 60)
-            for chat in self._closed_chats():
-                if time.monotonic() - chat.left_at > KEEP_SECONDS:
-                    self._forget(chat)
+            for visit in self._closed_visits():
+                if time.monotonic() - visit.seen_at > KEEP_SECONDS:
+                    self._forget(visit)
 
-    def _closed_chats(self) -> list[Chat]:
-        return [chat for key, chat in self.chats.items() if key not in self.sessions]
+    def _closed_visits(self) -> list[Visit]:
+        return [visit for visit in self.visits.values() if visit.connection is None]
 
     def _evict(self) -> int:
-        for chat in sorted(self._closed_chats(), key=lambda chat: chat.left_at):
-            if size_bytes := chat.folder.size_bytes():
-                self._forget(chat)
+        for visit in sorted(self._closed_visits(), key=lambda visit: visit.seen_at):
+            if size_bytes := visit.folder.size_bytes():
+                self._forget(visit)
                 return size_bytes
         return 0
 
-    def _forget(self, chat: Chat) -> None:
-        del self.chats[chat.key]
-        chat.folder.delete()
+    def _forget(self, visit: Visit) -> None:
+        del self.visits[visit.key]
+        visit.folder.delete()

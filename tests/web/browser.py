@@ -83,9 +83,9 @@ class Visitor:
     def __init__(self, tab, frame=None):
         self.tab = tab
         self.page = page = frame or tab
-        self.box = page.get_by_label("Your message")
+        self.box = page.locator("#text textarea")
         self.chips = page.locator("#draft .chip")
-        self.exchanges = page.locator(".exchange")
+        self.exchanges = page.locator(".question")
         self.answer = page.locator(".answer").last
         self.errors = page.locator("#errors")
         self.script_errors = []
@@ -97,9 +97,9 @@ class Visitor:
         self.page.wait_for_selector("#status[data-state]", state="attached", timeout=120_000)
 
     def lose_patience(self):
-        """Skip the 15 s for which the page waits on a silent link."""
+        """Skip the 10 s for which the page waits on a silent link."""
         self.tab.wait_for_timeout(500)  # for what had already left the link
-        self.tab.clock.fast_forward(15_000)
+        self.tab.clock.fast_forward(10_000)
 
     def button(self, name):
         return self.page.get_by_role("button", name=name, exact=True).last
@@ -129,7 +129,7 @@ class Visitor:
         self.wait_for_answers(before + 1, seconds)
 
     def wait_for_answers(self, count, seconds=30):
-        expect(self.page.locator(".reply .actions")).to_have_count(count, timeout=seconds * 1000)
+        expect(self.page.locator("#messages .actions")).to_have_count(count, timeout=seconds * 1000)
 
     def download(self, button):
         with self.tab.expect_download() as download:
@@ -138,6 +138,11 @@ class Visitor:
 
     def sounds(self):
         return self.page.evaluate("sounds")
+
+    def wait_for_speech(self, seconds):
+        """Until this much has been scheduled, and no more."""
+        total = "sounds.reduce((sum, sound) => sum + sound.seconds, 0)"
+        self.page.wait_for_function(f"Math.abs({total} - {seconds}) < 0.01", timeout=90_000)
 
     def wait_for_sound(self, seconds=30):
         self.page.wait_for_function("loudness() > 0.01", timeout=seconds * 1000, polling=10)

@@ -5,6 +5,7 @@ from playwright.sync_api import sync_playwright
 
 from omni_demo.profiles import load_profile
 from tests.web.browser import chromium, new_tab, opened
+from tests.web.line import give_up_on
 from tests.web.servers import eventually, in_thread
 
 
@@ -24,6 +25,7 @@ def shared_server():
 
 @pytest.fixture
 def server(shared_server):
+    give_up_on(shared_server, *shared_server.site.visits.values())
     eventually(lambda: not shared_server.engine.running)  # the last test's answer
     shared_server.engine.reset()
     return shared_server

@@ -1,84 +1,164 @@
-"""The page's socket and uploads without a browser, for tests of the server alone."""
+"""The page's events and uploads without a browser, for tests of the server alone."""
 
+import asyncio
+import base64
+import io
 import json
 import queue
+import secrets
+import socket
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import httpx
-from websockets.exceptions import ConnectionClosed
+import numpy as np
+import soundfile
+from gradio_client.utils import apply_diff
 from websockets.sync.client import connect
 
-from omni_demo.web.pulse import RECEIPT
-from tests.web.servers import unread_post
+from tests.web.servers import eventually, unread_post
+
+HANDLERS = {"clear": "new_chat", "preset": "run_preset", "configure": "nothing_else"}
+FIELDS = ("voice", "speak", "hear_videos", "persona", "temperature", "max_tokens")
 
 
-def socket_url(server):
-    return f"{server.url.replace('http', 'ws')}socket"
+def live_socket(server, **options):
+    return connect(f"{server.url.replace('http', 'ws')}live", close_timeout=0.1, **options)
+
+
+def give_up_on(server, *visits):
+    """As if these pages had been away for their 30 s."""
+
+    async def abandon():
+        for visit in visits:
+            visit.abandon()
+
+    asyncio.run_coroutine_threadsafe(abandon(), server.demo._loop).result(60)
 
 
 @contextmanager
-def connected(server, key="", **options):
-    with connect(socket_url(server), max_size=None, close_timeout=0.1, **options) as socket:
-        socket.send(key)
-        yield Line(server, socket)
+def connected(server, key="", headers=None, *, for_good=True, **place):
+    """Leaving drops the connection. `for_good` spares a test the wait for the page's return."""
+    with httpx.Client(base_url=server.url, headers=headers, timeout=60) as client:
+        line = Line(server, client, key, place)
+        try:
+            yield line
+        finally:
+            line.drop()
+            if for_good and hasattr(server, "site") and line.key in server.site.visits:
+                give_up_on(server, line.visit)
 
 
 class Line:
-    def __init__(self, server, socket):
+    def __init__(self, server, client, key, place):
         self.server = server
-        self.socket = socket
-        self.speech = []
+        self.settings = {}
+        self.speech = []  # the news that carried it
+        self.state = {}  # the latest news of each type
+        self._client = client
         self._arrivals = queue.SimpleQueue()
+        greeting = client.post("visit", headers={"X-Chat": key}).raise_for_status().json()
+        self.key, self._connection = greeting["key"], greeting["connection"]
+        client.headers["X-Chat"] = self.key
+        if not hasattr(server, "handlers"):
+            events = client.get("config").json()["dependencies"]
+            server.handlers = {event["api_name"]: event for event in events}
+        for feed in ("news_feed", "chat_feed"):
+            self.send(feed, place={"connection": self._connection, **place})
+        query = {"session_hash": self._connection}
+        request = client.build_request("GET", "gradio_api/queue/data", params=query)
+        self._stream = client.send(request, stream=True)
         threading.Thread(target=self._receive, daemon=True).start()
-        self.key = self.wait_for("hello")["key"]
+        eventually(lambda: "chat" in self.state)
 
     def _receive(self):
-        try:
-            while True:
-                if (data := self.socket.recv()) != '{"type": "ping"}':  # which is no news
-                    self._arrivals.put(data)
-                self.socket.send(RECEIPT)
-        except ConnectionClosed as closed:
-            self._arrivals.put(closed)
+        values = {}
+        with suppress(httpx.HTTPError, httpx.StreamError, RuntimeError):  # it has been dropped
+            for line in filter(None, self._stream.iter_lines()):
+                message = json.loads(line.removeprefix("data: "))
+                if message["msg"] != "process_generating":
+                    continue
+                event, (value,) = message["event_id"], message["output"]["data"]
+                value = values[event] = (
+                    apply_diff(values[event], value) if event in values else value
+                )
+                if isinstance(value, list):
+                    html = "".join(part["text"] for each in value for part in each["content"])
+                    self._take({"type": "messages", "html": html})
+                elif isinstance(value, str):
+                    self._take(json.loads(value))
+
+    def _take(self, news):
+        if news["type"] == "speech":
+            self.speech.append(news)
+        if news["type"] == "ping":
+            self._client.post("visit/here")
+        self.state[news["type"]] = news
+        self._arrivals.put(news)
+
+    def drop(self):
+        with suppress(OSError):
+            link = self._stream.extensions["network_stream"].get_extra_info("socket")
+            link.shutdown(socket.SHUT_RDWR)
 
     @property
-    def chat(self):
-        return self.server.site.chats[self.key]
+    def visit(self):
+        return self.server.site.visits[self.key]
 
-    def send(self, kind, **fields):
-        self.socket.send(json.dumps({"type": kind, **fields}))
+    @property
+    def exchanges(self):
+        return self.visit.chat.exchanges
+
+    def send(self, event, command=None, **data):
+        handler = self.server.handlers[f"page_{HANDLERS.get(event, event)}"]
+        values = [data.pop("text")] if event == "ask" else []
+        values += [self.settings.get(name) for name in FIELDS if handler["inputs"]]
+        message = {"fn_index": handler["id"], "session_hash": self._connection, "data": values}
+        self._client.post(
+            "gradio_api/queue/join",
+            json={**message, "event_data": {"unheard": [], **data}},
+            headers={"X-Command": command or secrets.token_hex(4)},
+        ).raise_for_status()
 
     def wait_for(self, kind, **fields):
         while True:
-            data = self._arrivals.get(timeout=30)
-            if isinstance(data, ConnectionClosed):
-                raise data
-            if isinstance(data, bytes):
-                self.speech.append(data)
-            elif (message := json.loads(data)).items() >= {"type": kind, **fields}.items():
-                return message
+            news = self._arrivals.get(timeout=30)
+            if news.items() >= {"type": kind, **fields}.items():
+                return news
+
+    def wait_to_see(self, words):
+        eventually(lambda: words in self.state.get("messages", {}).get("html", ""))
+
+    def do(self, event, **data):
+        """Send, and wait until the conversation has changed and nothing is running."""
+        before = self.state["chat"]
+        self.send(event, **data)
+        eventually(lambda: self.state["chat"] != before and not self.state["busy"]["busy"], 60)
 
     def ask(self, text):
-        self.send("ask", text=text)
-        self.wait_for("busy", busy=False)
+        self.do("ask", text=text)
+
+    def samples(self):
+        """All the speech that has come, as 16-bit numbers."""
+        parts = [np.zeros(0, np.int16)]
+        for piece in (news["piece"] for news in self.speech):
+            file, _ = soundfile.read(io.BytesIO(base64.b64decode(piece["data"])), dtype="int16")
+            parts.append(file[piece["lead"] :][: piece["end"] - piece["start"]])
+        return np.concatenate(parts)
+
+    @contextmanager
+    def talking(self, sample_rate):
+        with live_socket(self.server) as call:
+            call.send(json.dumps({"key": self.key, "sample_rate": sample_rate}))
+            call.recv(30)
+            yield call
 
     def upload(self, content, name="file", route="attachments"):
-        return httpx.post(
-            self.server.url + route,
-            params={"name": name},
-            content=content,
-            headers={"X-Chat": self.key},
-            timeout=30,
-        )
+        return self._client.post(route, params={"name": name}, content=content)
 
     def unread_upload(self, content, route="attachments", missing_bytes=0):
         headers = {"X-Chat": self.key}
         return unread_post(self.server, f"{route}?name=file", content, headers, missing_bytes)
 
-    def download(self, kind, **fields):
-        self.send(kind, **fields)
-        return self.get(self.wait_for("download")["url"]).content
-
     def get(self, path):
-        return httpx.get(self.server.url + path, headers={"X-Chat": self.key}, timeout=30)
+        return self._client.get(path)

@@ -74,9 +74,8 @@ def test_an_answer_that_was_cut_at_its_length_says_so_here_and_in_the_page(clien
     assert "length limit" in notice
     with connected(server) as line:
         line.send("ask", text="Count")
-        eventually(lambda: "length limit" in line.wait_for("reply")["html"])
-    eventually(lambda: not server.site.sessions)
-    server.site.chats.pop(line.key).folder.delete()
+        line.wait_to_see("length limit")
+    server.site.visits.pop(line.key).folder.delete()
 
 
 def test_ask_is_the_only_endpoint(client):

@@ -16,7 +16,7 @@ HAND_OVER = """([how, bytes]) => {
   files.items.add(new File([new Uint8Array(bytes)], `${how}.jpg`));
   const options = { bubbles: true, cancelable: true, dataTransfer: files, clipboardData: files };
   const event = how === "drop" ? new DragEvent(how, options) : new ClipboardEvent(how, options);
-  document.querySelector("#text").dispatchEvent(event);
+  document.querySelector("#text textarea").dispatchEvent(event);
 }"""
 
 

@@ -13,7 +13,6 @@ from omni_demo.media import Clip, Picture, Sound
 from tests.shared import SHARED, needs_shared
 from tests.web.browser import PHOTO, VIDEO, VOICE
 from tests.web.scripted import SPEECH_RATE, brief, endless, tone
-from tests.web.servers import eventually
 
 pytestmark = pytest.mark.slow
 
@@ -42,8 +41,9 @@ def test_slow_speech_waits_at_the_start_and_its_gaps_are_shown(visitor, engine):
         tone(0.1),
     ]
     visitor.ask("Go on")
-    first, second, _ = visitor.sounds()
-    assert second["when"] == pytest.approx(first["when"] + first["seconds"], abs=0.4)
+    visitor.wait_for_speech(0.3)
+    first, *_ = visitor.sounds()
+    assert first["seconds"] == pytest.approx(0.2, abs=0.01)  # two came, and were released together
     expect(visitor.page.locator(".milestones")).to_contain_text("Held before playing 2.0 s")
     expect(visitor.page.locator(".milestones")).to_contain_text("Gaps 1,")
 
@@ -135,7 +135,7 @@ def test_settings_reach_the_engine_and_a_reload_keeps_everything(visitor, engine
     page.get_by_label("Persona").fill("A pirate")
     page.get_by_label("number input for Temperature").fill("0.5")
     page.get_by_label("number input for Longest answer").fill("42")
-    page.wait_for_function("sessionStorage.omniSettings.includes(':42')")
+    page.wait_for_function("sessionStorage.omniSettingValues.endsWith(',42]')")
     page.keyboard.press("Escape")
     chosen = Settings(
         voice="Bo",
@@ -192,9 +192,7 @@ def test_progress_and_notices_are_shown(visitor, engine):
     engine.script = lambda: [Notice("Left out: a.jpg."), Working("Transcribing", 0.25), 600.0]
     visitor.send("Hello")
     expect(visitor.page.get_by_label("Transcribing")).to_have_attribute("value", "0.25")
-    expect(visitor.page.locator(".reply .notice")).to_have_text("Left out: a.jpg.")
-    visitor.page.goto("about:blank")
-    eventually(lambda: engine.running == 0)
+    expect(visitor.page.locator(".remarks .notice")).to_have_text("Left out: a.jpg.")
 
 
 def test_markdown_code_and_formulas_are_shown_as_such(visitor, engine):
@@ -219,7 +217,7 @@ def test_see_inside_shows_what_was_given_and_where_the_time_went(visitor, engine
     frames, waveform = (figure.locator(part).bounding_box() for part in (".frames", ".waveform"))
     assert frames["y"] < waveform["y"]
     assert frames["width"] == waveform["width"]
-    expect(inside.locator(".stage")).to_have_text(["listen", "write"])
+    expect(inside.locator(".stage")).to_have_text(["upload", "decode", "listen", "write"])
     for words in ("some spoken words", "1,234 of 8,192 tokens", "First sound"):
         expect(inside).to_contain_text(words)
 
@@ -260,7 +258,7 @@ def test_a_conversation_saved_by_the_first_release_opens_whole_and_goes_on(visit
     expect(page.locator(".heard")).to_contain_text(saved[1]["heard"][0]["text"])
     expect(page.locator(".question img")).not_to_have_js_property("naturalWidth", 0)
     page.wait_for_function(  # the voice note, and both answers
-        "[...document.querySelectorAll('.exchange audio')].filter((a) => a.duration).length === 3"
+        "[...document.querySelectorAll('#messages audio')].filter((a) => a.duration).length === 3"
     )
     visitor.ask("And then?")
     texts = [text for past in saved for text in (past["question"], past["answer"])]

@@ -84,7 +84,7 @@ def test_removing_an_attachment_or_stopping_cancels_its_second_decode(server, mo
         )
         line.upload(PHOTO.read_bytes())
         eventually(lambda: endless.running)
-        line.send("detach", id=line.chat.draft[0].id)
+        line.send("detach", id=line.visit.draft[0].id)
         eventually(lambda: not endless.running)
         line.send("ask", text="Second")
         eventually(lambda: endless.running)
@@ -136,7 +136,7 @@ def test_the_page_refuses_the_attachment_that_is_too_much_before_it_decodes_it(s
         *taken, refused = (line.upload(wav(level=level)) for level in (0.21, 0.22, 0.23))
         assert all(reply.is_success for reply in taken)
         assert "separate messages" in refused.json()["detail"]
-        assert len(decoded) == len(line.chat.draft) == 2
+        assert len(decoded) == len(line.visit.draft) == 2
 
 
 @pytest.mark.slow

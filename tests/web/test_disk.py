@@ -28,7 +28,6 @@ def leave_behind(server, content=None):
     with connected(server) as line:
         if content:
             line.upload(content).raise_for_status()
-    eventually(lambda: line.key not in server.site.sessions)
     return line.key
 
 
@@ -36,7 +35,7 @@ def test_the_chat_closed_longest_makes_way_and_no_more_than_needed(server):
     empty, older, newer = (leave_behind(server, content) for content in (None, MEGABYTE, MEGABYTE))
     with connected(server) as line:
         assert line.upload(MEGABYTE).status_code == 204
-        assert [key in server.site.chats for key in (empty, older, newer)] == [True, False, True]
+        assert [key in server.site.visits for key in (empty, older, newer)] == [True, False, True]
         assert server.site.files.size_bytes() <= server.site.disk.limit_bytes
 
 
@@ -46,13 +45,12 @@ def test_open_chats_keep_their_files_and_the_newcomer_is_told_until_room_is_free
             first.upload(MEGABYTE).raise_for_status()
         assert FULL in second.upload(MEGABYTE).json()["detail"]
         assert FULL in second.upload(MEGABYTE, route="conversation").json()["detail"]
-        assert second.chat.folder.size_bytes() == 0
+        assert second.visit.folder.size_bytes() == 0
         first.ask("Both are still here")
         assert len(server.engine.asked[-1][0].turns[-1].media) == 2
-        first.send("save")
-        assert FULL in first.wait_for("error")["text"]
+        assert FULL in first.get("conversation.zip").json()["detail"]
         first.send("clear")
-        eventually(lambda: not first.chat.folder.size_bytes())
+        eventually(lambda: not first.visit.folder.size_bytes())
         assert second.upload(MEGABYTE).status_code == 204
 
 

@@ -12,15 +12,15 @@ from subprocess import PIPE
 import httpx
 import pytest
 from playwright.sync_api import expect
-from websockets.exceptions import ConnectionClosed
 
 from omni_demo.conversation import Answer, Text
 from omni_demo.media import Limits
-from omni_demo.web import chat, site
+from omni_demo.web import site
 from omni_demo.web.folders import ServerFolder
 from omni_demo.web.host import NOT_LOADED, EngineHost
+from omni_demo.web.ui import exchanges
 from tests.web.browser import PHOTO, visiting
-from tests.web.line import connected
+from tests.web.line import connected, give_up_on
 from tests.web.relay import relayed
 from tests.web.scripted import PROFILE, brief, endless
 from tests.web.servers import ROOT, eventually, in_thread, scripted_process
@@ -37,7 +37,7 @@ def handling_hang_ups(handler):
 
 
 def files_of(line):
-    return [path for path in line.chat.folder.path.rglob("*") if path.is_file()]
+    return [path for path in line.visit.folder.path.rglob("*") if path.is_file()]
 
 
 def test_an_answer_that_crashes_fails_alone_and_its_prompt_stays_out_of_the_log(
@@ -46,14 +46,14 @@ def test_an_answer_that_crashes_fails_alone_and_its_prompt_stays_out_of_the_log(
     engine.script = lambda: [Text("Half"), MemoryError("while reading 'my secret'".upper())]
     with connected(server) as line:
         line.ask("Hello")
-        (exchange,) = line.chat.exchanges
-        assert (exchange.reply, exchange.interrupted) == ("Half", True)
+        (exchange,) = line.exchanges
+        assert (exchange.answer.text, exchange.interrupted) == ("Half", True)
         assert "MemoryError" in exchange.error
         assert "MemoryError" in caplog.text
         assert "MY SECRET" not in caplog.text + exchange.error
         engine.script = brief
         line.ask("Again")
-        assert line.chat.exchanges[-1].reply == "A short answer."
+        assert line.exchanges[-1].answer.text == "A short answer."
 
 
 def test_a_full_disk_says_what_to_do_and_keeps_the_text(server, monkeypatch):
@@ -63,18 +63,21 @@ def test_a_full_disk_says_what_to_do_and_keeps_the_text(server, monkeypatch):
     monkeypatch.setattr(Answer, "save_speech", full)
     with connected(server) as line:
         line.ask("Hello")
-        (exchange,) = line.chat.exchanges
+        (exchange,) = line.exchanges
     assert "disk is full" in exchange.error
-    assert (exchange.reply, exchange.interrupted) == ("A short answer.", False)
+    assert (exchange.answer.text, exchange.interrupted) == ("A short answer.", False)
 
 
-@pytest.mark.parametrize("message", ["", "[]", '{"type": "dance"}', '{"type": "ask", "text": 1}'])
-def test_a_malformed_command_gets_an_error_and_the_chat_goes_on(server, message):
+@pytest.mark.parametrize(
+    ("event", "data"),
+    [("ask", {"text": 1}), ("edit", {"number": "one"}), ("stop", {"unheard": 1}), ("preset", {})],
+)
+def test_a_malformed_event_gets_an_error_and_the_chat_goes_on(server, event, data):
     with connected(server) as line:
-        line.socket.send(message)
+        line.send(event, **data)
         assert "cannot be used" in line.wait_for("error")["text"]
         line.ask("Hello")
-        assert line.speech
+        eventually(lambda: line.speech)
 
 
 def test_input_past_a_limit_is_refused_by_name_and_leaves_nothing_on_disk():
@@ -93,7 +96,7 @@ def test_input_past_a_limit_is_refused_by_name_and_leaves_nothing_on_disk():
         line.send("ask", text="Too long")
         assert line.wait_for("hand_back")["text"] == "Too long"
         assert "the limit is 5" in line.wait_for("error")["text"]
-        assert len(line.chat.draft) == 1
+        assert len(line.visit.draft) == 1
         for _ in range(6):
             line.ask("Hello")
             refusal = line.upload(PHOTO.read_bytes()).text
@@ -102,18 +105,18 @@ def test_input_past_a_limit_is_refused_by_name_and_leaves_nothing_on_disk():
 
 @pytest.mark.parametrize(("bound", "value"), [("MAX_EXCHANGES", 1), ("MAX_CHARACTERS", 20)])
 def test_a_conversation_is_bounded(server, monkeypatch, bound, value):
-    monkeypatch.setattr(chat, bound, value)
+    monkeypatch.setattr(exchanges, bound, value)
     with connected(server) as line:
         line.ask("First")
         line.send("ask", text="Second")
         assert f"is full: the limit is {value} " in line.wait_for("error")["text"]
-        assert len(line.chat.exchanges) == 1
+        assert len(line.exchanges) == 1
 
 
 def test_the_decoded_media_of_a_conversation_are_bounded(server, monkeypatch):
     with connected(server) as line:
         line.upload(PHOTO.read_bytes())
-        monkeypatch.setattr(chat, "MAX_DECODED_BYTES", line.chat.draft[0].decoded_bytes)
+        monkeypatch.setattr(exchanges, "MAX_DECODED_BYTES", line.visit.draft[0].decoded_bytes)
         line.ask("First")
         assert "GB of decoded media" in line.upload(PHOTO.read_bytes()).json()["detail"]
 
@@ -124,11 +127,10 @@ def test_a_new_chat_deletes_the_uploads_and_answers_of_the_old(server, engine, s
     with connected(server) as line:
         line.upload(PHOTO.read_bytes())
         line.send("ask", text="Hello")
-        line.wait_for("reply")
+        line.wait_to_see('class="answer" dir="auto"><p>')
         assert files_of(line)
-        line.send("clear")
-        line.wait_for("order", numbers=[])
-        eventually(lambda: not any(line.chat.folder.path.iterdir()), 5)
+        line.do("clear")
+        eventually(lambda: not any(line.visit.folder.path.iterdir()), 5)
 
 
 def test_a_chat_expires_from_disk_once_its_page_has_gone(monkeypatch):
@@ -138,9 +140,9 @@ def test_a_chat_expires_from_disk_once_its_page_has_gone(monkeypatch):
         with connected(server) as leaving:
             leaving.upload(PHOTO.read_bytes())
             leaving.ask("Hello")
-            folder = leaving.chat.folder.path
+            folder = leaving.visit.folder.path
         eventually(lambda: not folder.exists())
-        assert list(server.site.chats) == [staying.key]
+        assert list(server.site.visits) == [staying.key]
         assert files_of(staying)
 
 
@@ -153,9 +155,8 @@ def test_a_page_that_wakes_to_an_expired_chat_is_told(browser, monkeypatch):
                 visitor.ask("Hello")
             visitor.errors.evaluate("(errors) => errors.replaceChildren()")
             far.relay.stall()
-            with connected(server, *server.site.chats):  # sooner than its socket would time out
-                pass
-            eventually(lambda: not server.site.chats)
+            give_up_on(server, *server.site.visits.values())
+            eventually(lambda: not server.site.visits)
             far.relay.forget()
             far.relay.resume()
             far.relay.reset_forgotten()
@@ -172,12 +173,10 @@ def test_health_answers_head_as_it_answers_get(server):
 def test_a_crowd_displaces_closed_chats_and_never_open_ones(monkeypatch):
     monkeypatch.setattr(site, "MAX_CHATS", 1)
     with in_thread() as server:
-        with connected(server), pytest.raises(ConnectionClosed, match="Too many people"):  # noqa: SIM117
-            with connected(server):
-                pass
-        eventually(lambda: not server.site.sessions)
+        with connected(server):
+            assert "Too many people" in httpx.post(f"{server.url}visit").json()["detail"]
         with connected(server) as line:
-            assert list(server.site.chats) == [line.key]
+            assert list(server.site.visits) == [line.key]
 
 
 def test_when_the_engine_dies_everybody_is_told_and_the_process_fails(browser):
@@ -217,7 +216,7 @@ def test_a_signal_ends_the_process_cleanly_but_no_hang_up_under_nohup(how, numbe
     ):
         line.upload(PHOTO.read_bytes())
         line.send("ask", text="Hello")
-        line.wait_for("exchange")
+        line.wait_to_see("Hello")
         if nohup:
             server.process.send_signal(signal.SIGHUP)
             time.sleep(0.5)
@@ -287,7 +286,7 @@ def test_only_a_demo_imports_gradio_and_it_imports_no_torch_or_vllm():
     code = (
         "import sys, omni_demo, omni_demo.cli; omni_demo.mount; assert 'gradio' not in sys.modules;"
         "import app, gradio; assert isinstance(app.demo, gradio.Blocks);"
-        "import omni_demo.web.live as live; live.LiveTalk(16000);"
+        "import omni_demo.web.ui.live as live; live.LiveTalk(16000);"
         "assert not {'torch', 'vllm'} & sys.modules.keys()"
     )
     env = {**os.environ, "OMNI_MODEL": "cpu"}
@@ -299,15 +298,15 @@ def test_a_retry_stopped_before_its_first_word_keeps_the_old_answers(server, eng
     with connected(server) as line:
         line.ask("First")
         line.ask("Second")
-        before = list(line.chat.exchanges)
+        before = list(line.exchanges)
         engine.script = lambda: [600.0]
-        line.send("redo", number=before[0].number, text=edit)
+        line.send("edit", number=before[0].number, text=edit or "First")
         eventually(lambda: engine.running)
         line.send("stop")
         if edit:
             line.wait_for("hand_back", text=edit)
-        line.wait_for("busy", busy=False)
-        assert line.chat.exchanges == before
+        eventually(lambda: not line.visit.chat.busy)
+        assert line.exchanges == before
 
 
 def test_a_question_that_waits_as_the_engine_dies_is_handed_back():

@@ -68,7 +68,7 @@ def test_the_keyboard_alone_runs_a_preset_and_asks_a_question(visitor):
                 return
         pytest.fail(f"Tab never reaches {selector}")
 
-    tab_to(".card")
+    tab_to(".gallery-item")
     page.keyboard.press("Enter")
     expect(page.locator("summary").first).to_be_visible()
     expect(page.locator("#stop")).to_be_hidden()
@@ -79,7 +79,7 @@ def test_the_keyboard_alone_runs_a_preset_and_asks_a_question(visitor):
     page.keyboard.press("Enter")
     tab_to("#voice input")
     page.keyboard.press("Escape")
-    tab_to("#text")
+    tab_to("#text textarea")
     page.keyboard.type("Two")
     page.keyboard.press("Shift+Enter")
     page.keyboard.type("lines\n")

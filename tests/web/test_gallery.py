@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 from omni_demo.presets import load_galleries
 from tests.web.browser import PHOTO, VOICE, opened
 from tests.web.line import connected
-from tests.web.servers import ROOT, in_thread, scripted_process
+from tests.web.servers import ROOT, eventually, in_thread, scripted_process
 
 pytestmark = pytest.mark.slow
 GALLERY = f"""
@@ -78,10 +78,10 @@ def test_a_click_runs_the_preset_and_its_follow_ups_as_a_new_topic(visitor, engi
     assert texts == ["What does it say?", "A short answer.", "How far?"]
     assert conversation.turns[0].media[0].name == PHOTO.name
     assert (settings.persona, settings.voice) == ("A guide", "bo")
-    expect(visitor.page.locator(".reply .notice")).to_have_count(0)
-    expect(visitor.page.locator(".divider")).to_be_visible()
+    expect(visitor.page.locator(".remarks .notice")).to_have_count(0)
+    expect(visitor.page.locator(".question .divider")).to_be_visible()
     expect(visitor.box).to_have_value("")
-    assert len(visitor.sounds()) == 6
+    visitor.wait_for_speech(0.6)
 
 
 def test_a_link_runs_its_preset_once(visitor, server, engine):
@@ -101,10 +101,9 @@ def test_a_preset_that_the_engine_cannot_run_is_refused_by_name(server):
 
 def test_a_preset_whose_voice_this_engine_lacks_gets_the_default_and_a_notice(server, engine):
     with connected(server) as line:
-        line.send("preset", name="hi")
-        line.wait_for("busy", busy=False)
-        assert line.chat.exchanges[0].notices == ["There is no voice 'Chelsie', so Ada speaks."]
-        assert line.speech
+        line.do("preset", name="hi")
+        assert line.exchanges[0].answer.notices == ["There is no voice 'Chelsie', so Ada speaks."]
+        eventually(lambda: line.speech)
     assert engine.asked[-1][1].voice is None
 
 

@@ -8,14 +8,14 @@ from websockets.exceptions import InvalidStatus
 
 from omni_demo.conversation import Heard, Notice, Text
 from tests.web.browser import PHOTO, visiting
-from tests.web.line import connected
+from tests.web.line import connected, live_socket
 from tests.web.scripted import endless
 from tests.web.servers import eventually, in_thread
 
 
 @pytest.mark.parametrize("origin", ["https://other.example", "http://127.0.0.1:1", "null"])
 def test_another_origin_can_open_no_socket_and_upload_nothing(server, origin):
-    with pytest.raises(InvalidStatus, match="403"), connected(server, origin=origin):
+    with pytest.raises(InvalidStatus, match="403"), live_socket(server, origin=origin):
         pass
     assert httpx.post(f"{server.url}attachments", headers={"Origin": origin}).status_code == 403
 
@@ -27,14 +27,14 @@ def test_nobody_can_hear_read_or_cancel_the_answer_of_another(server, engine):
         owner.upload(PHOTO.read_bytes())
         owner.send("ask", text="Private")
         eventually(lambda: engine.running)
-        (exchange,) = owner.chat.exchanges
+        (exchange,) = owner.exchanges
         other.send("stop", unheard=[exchange.number])
         other.send("undo")
         other.send("clear")
-        for command in ("redo", "save_preset"):
-            other.send(command, number=exchange.number)
-            assert "no longer" in other.wait_for("error")["text"]
-        assert b"Private" not in other.download("save")
+        other.send("edit", number=exchange.number, text="Mine")
+        assert "no longer" in other.wait_for("error")["text"]
+        assert "no longer" in other.get(f"preset.zip?number={exchange.number}").text
+        assert b"Private" not in other.get("conversation.zip").content
         assert other.speech == []
         assert (engine.running, exchange.running, exchange.interrupted) == (1, True, False)
         assert owner.key not in exchange.folder.url
@@ -44,16 +44,16 @@ def test_an_address_that_is_handed_on_gives_no_file(server):
     with connected(server) as owner, connected(server) as other:
         owner.upload(PHOTO.read_bytes())
         owner.ask("Private")
-        (exchange,) = owner.chat.exchanges
-        owner.send("save")
-        paths = [owner.wait_for("download")["url"], f"{exchange.folder.url}/answer.wav"]
+        (exchange,) = owner.exchanges
+        assert httpx.get(f"{server.url}conversation.zip").status_code == 404
+        paths = [f"{exchange.folder.url}/answer.wav"]
         paths += [f"{exchange.question.attachments[0].folder.url}/thumbnail.jpg"]
         for path in paths:
             mine = owner.get(path)
             assert (mine.status_code, mine.headers["cache-control"]) == (200, "no-store")
             assert httpx.get(server.url + path).status_code == 404
             assert other.get(path).status_code == 404
-            sideways = path.replace("files", f"{other.chat.folder.url}/%2e%2e")
+            sideways = path.replace("files", f"{other.visit.folder.url}/%2e%2e")
             assert other.get(sideways).status_code == 404
 
 
@@ -62,12 +62,11 @@ def test_no_route_serves_or_attaches_a_file_by_its_path(server, engine):
     paths = [f"gradio_api/file={private}", f"file={private}", "files/%2e%2e/private.jpg"]
     paths += [f"files/{private}", f"cover?preset={private}&file=0"]
     with connected(server) as line:
-        mine = line.chat.folder.url
+        mine = line.visit.folder.url
         for path in [*paths, f"{mine}/{private}", f"{mine}/%2e%2e/%2e%2e/private.jpg"]:
             assert line.get(path).content != PHOTO.read_bytes()
         assert "empty" in line.upload(b"", name=str(private)).json()["detail"]
-        line.send("ask", text="Hello", files=[str(private)])
-        line.wait_for("busy", busy=False)
+        line.do("ask", text="Hello", files=[str(private)])
     assert engine.asked[-1][0].turns[-1].media == ()
 
 
@@ -118,7 +117,7 @@ def test_the_policy_stops_injected_html_even_if_escaping_were_to_fail(visitor, s
 def test_an_upload_is_never_served_as_a_page(server):
     with connected(server) as line:
         line.upload(PHOTO.read_bytes(), name="page.html")
-        response = line.get(f"{line.chat.draft[0].folder.url}/original")
+        response = line.get(f"{line.visit.draft[0].folder.url}/original")
     assert response.status_code == 200
     assert "html" not in response.headers["content-type"]
     assert response.headers["x-content-type-options"] == "nosniff"

@@ -49,7 +49,7 @@ def test_another_name_opens_no_socket(server, caplog):
     with (
         socket.create_connection(("127.0.0.1", urlsplit(server.url).port)) as line,
         pytest.raises(InvalidStatus, match="403") as refusal,
-        connect("ws://other.example/socket", sock=line, origin="http://other.example"),
+        connect("ws://other.example/live", sock=line, origin="http://other.example"),
     ):
         pass
     assert b"--allow-host other.example" in refusal.value.response.body
@@ -77,7 +77,7 @@ def test_an_open_page_takes_the_spaces_names_and_the_allowed_ones_as_people_type
         for name in ("ada-omni.hf.space", "omni.example", "demo.example:1", "a.tunnel.example"):
             assert status(server, "", {"Host": name}) == 200
         proxied = {"X-Forwarded-Host": "demo.example"}
-        with connected(server, origin="https://demo.example", additional_headers=proxied) as line:
+        with connected(server, headers={"Origin": "https://demo.example", **proxied}) as line:
             assert line.key
         assert status(server, "", OTHER) == 403
         assert status(server, "metrics", {}) == 401

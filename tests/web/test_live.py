@@ -1,4 +1,5 @@
 import io
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
@@ -7,8 +8,8 @@ from PIL import Image
 from playwright.sync_api import expect
 
 from omni_demo.media import SAMPLE_RATE, Clip, Sound
-from omni_demo.web import live
-from omni_demo.web.live import CAMERA, MICROPHONE, Began, LiveTalk, Utterance
+from omni_demo.web.ui import live
+from omni_demo.web.ui.live import CAMERA, MICROPHONE, Began, LiveTalk, Utterance
 from tests.web.browser import VOICE, chromium, microphone_saying, recording_of, visiting
 from tests.web.line import connected
 from tests.web.scripted import endless
@@ -68,31 +69,32 @@ def test_only_frames_from_while_the_person_spoke_go_with_the_question():
     assert utterance.frames == (jpeg(128),)
 
 
-def ask_aloud(line, engine):
+def ask_aloud(call, engine):
     before = len(engine.asked)
     for message in messages_of(recording_of(0.5, VOICE, 1.5)):
-        line.socket.send(message)
+        call.send(message)
     eventually(lambda: len(engine.asked) == before + 1)
 
 
 def test_a_pause_for_breath_makes_one_question_of_both_halves(server, engine):
     engine.script = lambda: [600.0]
-    with connected(server) as line:
-        line.send("listen", sample_rate=SAMPLE_RATE)
-        ask_aloud(line, engine)
-        ask_aloud(line, engine)
+    with connected(server) as line, line.talking(SAMPLE_RATE) as call:
+        ask_aloud(call, engine)
+        ask_aloud(call, engine)
     (turn,) = engine.asked[-1][0].turns
     assert [type(media) for media in turn.media] == [Sound, Sound]
 
 
-@pytest.mark.parametrize("giving_up", ["stop", "listen"])
+@pytest.mark.parametrize("giving_up", ["stop", "hang up"])
 def test_a_question_that_was_given_up_is_not_joined_to_the_next(server, engine, giving_up):
     engine.script = lambda: [600.0]
-    with connected(server) as line:
-        line.send("listen", sample_rate=SAMPLE_RATE)
-        ask_aloud(line, engine)
-        line.send(giving_up, sample_rate=SAMPLE_RATE)
-        ask_aloud(line, engine)
+    with connected(server) as line, ExitStack() as calls:
+        ask_aloud(call := calls.enter_context(line.talking(SAMPLE_RATE)), engine)
+        if giving_up == "stop":
+            line.do("stop")
+        else:
+            call = calls.enter_context(line.talking(SAMPLE_RATE))
+        ask_aloud(call, engine)
     assert len(engine.asked[-1][0].turns[-1].media) == 1
 
 

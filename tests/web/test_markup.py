@@ -1,6 +1,6 @@
 import pytest
 
-from omni_demo.web.markup import markdown
+from omni_demo.web.ui.markup import markdown
 
 
 @pytest.mark.parametrize(

@@ -117,7 +117,7 @@ def test_a_tab_of_its_own_signs_in_by_basic_even_with_no_last_slash(browser, loc
     url = locked.proxy.page.removesuffix("/")
     with visiting(browser, url, ignore_https_errors=True, **options) as visitor:
         visitor.ask("What is this?", PHOTO)
-        assert visitor.sounds()
+        visitor.wait_for_speech(0.2)
         visitor.page.reload()
         expect(visitor.page.locator(".question img")).not_to_have_js_property("naturalWidth", 0)
         visitor.press("Live talk")

@@ -70,10 +70,12 @@ def test_a_text_only_model_shows_its_licence_and_no_control_of_speech(browser):
         page.get_by_label("Persona").fill("A guide")
         expect(page.locator("#settings")).not_to_contain_text("Voice")
         expect(page.locator("#settings")).not_to_contain_text("Speak")
-        page.wait_for_function("sessionStorage.omniSettings?.includes('A guide')")
+        page.wait_for_function("sessionStorage.omniSettingValues?.includes('A guide')")
         visitor.ask("What are these?", PHOTO, VOICE)
         expect(visitor.answer).to_have_text("In writing.")
-        expect(page.locator(".reply :is(audio, [data-action=download], .notice)")).to_have_count(0)
+        expect(
+            page.locator("#messages :is(.actions audio, [data-action=download], .remarks .notice)")
+        ).to_have_count(0)
         expect(visitor.errors).to_be_empty()
         assert engine.asked[-1][1].persona == "A guide"
 

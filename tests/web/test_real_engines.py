@@ -24,11 +24,10 @@ def ask_about_mixed_media(visitor, question):
     expect(visitor.page.locator(".error")).to_have_count(0)
     expect(visitor.answer).not_to_be_empty()
     expect(visitor.page.locator(".inside figure")).to_have_count(3)
-    sounds = visitor.sounds()
-    assert max(sound["peak"] for sound in sounds) > 0
     visitor.page.wait_for_function("document.querySelector('.actions audio').duration > 0")
     replay_seconds = visitor.page.evaluate("document.querySelector('.actions audio').duration")
-    assert replay_seconds == pytest.approx(sum(sound["seconds"] for sound in sounds), abs=0.01)
+    visitor.wait_for_speech(replay_seconds)
+    assert max(sound["peak"] for sound in visitor.sounds()) > 0
 
 
 def test_a_photo_a_video_and_a_voice_note_get_text_and_sound_on_the_cpu(browser, cpu_server):

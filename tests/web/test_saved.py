@@ -26,12 +26,12 @@ def index_of(content):
 def test_a_version_1_file_opens_and_saves_again_unchanged(server, engine):
     with connected(server) as line:
         assert line.upload(VERSION_1.read_bytes(), route="conversation").status_code == 204
-        first, second = line.chat.exchanges
-        assert first.heard == [Heard("note.wav", "What colour is this?")]
+        first, second = line.exchanges
+        assert first.answer.heard == [Heard("note.wav", "What colour is this?")]
         assert first.speech_path.read_bytes().startswith(b"RIFF")
-        assert second.notices == ["A notice."]
-        assert index_of(line.download("save")) == index_of(VERSION_1.read_bytes())
-        assert [past.interrupted for past in line.chat.exchanges] == [False, True]
+        assert second.answer.notices == ["A notice."]
+        assert index_of(line.get("conversation.zip").content) == index_of(VERSION_1.read_bytes())
+        assert [past.interrupted for past in line.exchanges] == [False, True]
         line.ask("Go on")
     turns = engine.asked[-1][0].turns
     assert [turn.text for turn in turns] == ["", "Red.", "Et en français ?", "Rou", "Go on"]
@@ -73,7 +73,7 @@ ZIPPED_AGAIN = {
 def test_a_file_that_was_unpacked_and_zipped_again_opens_whole(server, how):
     with connected(server) as line, zipfile.ZipFile(VERSION_1) as original:
         assert line.upload(ZIPPED_AGAIN[how], route="conversation").text == ""
-        again = zipfile.ZipFile(io.BytesIO(line.download("save")))
+        again = zipfile.ZipFile(io.BytesIO(line.get("conversation.zip").content))
         assert not all(name.isascii() for name in original.namelist())
         for name in original.namelist():
             assert again.read(name) == original.read(name)
@@ -105,4 +105,4 @@ def test_a_bad_file_is_refused_by_name_and_the_chat_is_kept(server, content, cau
         refusal = line.upload(content, "old.zip", route="conversation").json()["detail"]
         assert refusal.startswith("old.zip")
         assert cause in refusal
-        assert len(line.chat.exchanges) == 1
+        assert len(line.exchanges) == 1

@@ -4,7 +4,7 @@ from playwright.sync_api import expect
 from websockets.exceptions import InvalidStatus
 
 from tests.web.browser import PHOTO, Visitor, new_tab
-from tests.web.line import connected
+from tests.web.line import connected, live_socket
 from tests.web.servers import in_thread
 
 USER, PASSWORD = "ada", "pass:wörd"
@@ -50,7 +50,7 @@ def test_a_sign_in_or_a_key_covers_every_route_but_health(closed, auth):
 
 @pytest.mark.parametrize("headers", [{}, {"Cookie": "omni-ticket=wrong"}])
 def test_a_sign_in_or_a_key_covers_the_socket(closed, headers):
-    with pytest.raises(InvalidStatus, match="403"), connected(closed, additional_headers=headers):
+    with pytest.raises(InvalidStatus, match="403"), live_socket(closed, additional_headers=headers):
         pass
 
 
@@ -58,7 +58,7 @@ def test_only_a_sign_in_gives_the_cookie_that_opens_the_socket(locked):
     assert not httpx.get(locked.url).cookies
     assert not httpx.get(f"{locked.url}health").cookies
     ticket = httpx.get(locked.url, auth=(USER, PASSWORD)).cookies["omni-ticket"]
-    with connected(locked, additional_headers={"Cookie": f"omni-ticket={ticket}"}) as line:
+    with connected(locked, headers={"Cookie": f"omni-ticket={ticket}"}) as line:
         assert line.key
 
 

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from omni_demo.chat import MAX_CHARACTERS, MAX_DECODED_BYTES
 from omni_demo.conversation import Conversation, Part, Settings, Turn
 from omni_demo.engines.admission import check_request, check_size
 from omni_demo.errors import InputError
 from omni_demo.media import Document, FileError, Media, decoded_bytes
-from omni_demo.web.chat import MAX_CHARACTERS, MAX_DECODED_BYTES
 from omni_demo.web.decoding import Read
 from omni_demo.web.openai.errors import Refusal, past_limit
 from omni_demo.web.openai.schema import Address, ContentPart, File, InputAudio, Message

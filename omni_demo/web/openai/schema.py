@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt, ValidationError
 
-from omni_demo.web.chat import MAX_CHARACTERS, MAX_EXCHANGES
+from omni_demo.chat import MAX_CHARACTERS, MAX_EXCHANGES
 from omni_demo.web.openai.errors import Refusal, past_limit
 from omni_demo.yaml_files import cause
 

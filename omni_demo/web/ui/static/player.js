@@ -32,6 +32,14 @@ export const unblock = () => context?.resume();
 /** The sample of an answer from which its speech is still wanted. */
 export const position = (number) => (number === latest.number ? latest.position : 0);
 
+/** How far the listener has got, if there is more to hear. */
+export function heard() {
+  for (const [piece, { number, start, startsAt = Infinity }] of waiting) {
+    const played = Math.round(Math.max(0, context.currentTime - startsAt) * piece.rate);
+    return { number, position: Math.min(start + played, piece.end) };
+  }
+}
+
 export function play(number, piece) {
   const start = Math.max(piece.start, position(number)); // after a dropout, some may come twice
   if (start >= piece.end) return;
@@ -40,7 +48,7 @@ export function play(number, piece) {
   if (silenced.has(number)) return;
   pauseRecordings();
   context ??= Object.assign(new AudioContext(), { onstatechange: announce });
-  waiting.set(piece, { number });
+  waiting.set(piece, { number, start });
   const decoding = context.decodeAudioData(bytesOf(piece.data));
   decoded = Promise.allSettled([decoding, decoded])
     .then(async () => schedule(piece, start, await decoding))
@@ -73,9 +81,10 @@ function schedule(piece, start, file) {
   const source = new AudioBufferSourceNode(context, { buffer });
   source.connect(context.destination);
   source.onended = () => finish(piece);
-  source.start(endsAtFrame / sampleRate);
+  const startsAt = endsAtFrame / sampleRate;
+  source.start(startsAt);
   endsAtFrame += samples.length;
-  waiting.get(piece).source = source;
+  Object.assign(waiting.get(piece), { source, startsAt });
 }
 
 function finish(piece) {
