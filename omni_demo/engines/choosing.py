@@ -145,20 +145,19 @@ def _for_checkpoint(
         return _with_base(profile, base), remarks
     source = sources.Source(model)
     origin, width = sources.trained_from(source, base and _base_model(base))
-    same_shapes = next((name for name in sources.PUBLISHED if sources.PUBLISHED[name] == width), "")
-    own: dict[str, object] = {"model": model, "revision": None, "base": None}
+    title, sizes = _own_name(model), {}
     if base and kind_of(base) in ("built-in", "file"):
         profile, remarks = _loaded(base, text_only, host), []
+        title += f", based on {profile.title}"
     else:
-        names = _profiles_of(same_shapes or origin)
-        own |= {} if names else {"title": _own_name(model)}
-        if source.quantization and same_shapes in ("", _model_of(next(iter(PREFERRED)))):
-            names = _profiles_of(sources.PUBLISHED_AWQ)
-        profile, remarks = _best_of(names or list(PREFERRED)[:1], text_only, host)
-        if not same_shapes:
-            own |= _of_unknown_size(is_packed=bool(source.quantization))
-    title = f"{_own_name(model)}, based on {profile.title}"
-    return _with_base(profile.model_copy(update={"title": title} | own), base), remarks
+        published = sources.published_like(width, is_packed=bool(source.quantization))
+        names = _profiles_of(published or origin)
+        profile, remarks = _best_of(names or [next(iter(PREFERRED))], text_only, host)
+        title += f", based on {profile.title}" if names else ""
+        if not published:
+            sizes = _of_unknown_size(is_packed=bool(source.quantization))
+    own = {"title": title, "model": model, "revision": None, "base": None}
+    return _with_base(profile.model_copy(update=own | sizes), base), remarks
 
 
 def _of_unknown_size(is_packed: bool) -> dict[str, object]:

@@ -70,6 +70,19 @@ def test_a_fine_tune_gets_its_bases_profile_and_licence_under_its_own_name(
     assert not hub.requests
 
 
+@pytest.mark.parametrize(
+    ("packing", "title"), [(None, "Qwen2.5-Omni-7B"), ({"quant_method": "awq"}, "Omni-7B-AWQ")]
+)
+def test_a_thinker_is_known_by_its_configuration(tmp_path, monkeypatch, packing, title):
+    pretend_gpu(H100, tmp_path, monkeypatch)
+    config = {"text_config": {"hidden_size": 3584}, "quantization_config": packing}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    with pytest.raises(EngineError, match=r"no model\.safetensors"):  # or the base would be served
+        profile_for(str(tmp_path))
+    (tmp_path / "model.safetensors").touch()
+    assert profile_for(str(tmp_path))[0].title.endswith(title)
+
+
 def test_a_published_name_gets_its_own_profile(tmp_path, monkeypatch):
     pretend_gpu(H100, tmp_path, monkeypatch)
     assert profile_for(THREE)[0] == load_profile("qwen2.5-omni-3b")

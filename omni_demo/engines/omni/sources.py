@@ -307,10 +307,9 @@ def find_base(source: Source, seen: Collection[Source] = ()) -> tuple[str, str] 
             return name, f"{source} records {'it' if name == record else record}"
         if not name:
             missed.append(record)
-    for name, width in PUBLISHED.items():
-        if width == source.width and name not in taken:
-            lost = f", and the recorded {missed[0]} cannot be reached" if missed else ""
-            return name, f"it has the same shapes{lost}"
+    if (name := published_like(source.width)) and name not in taken:
+        lost = f", and the recorded {missed[0]} cannot be reached" if missed else ""
+        return name, f"it has the same shapes{lost}"
     return None
 
 
@@ -340,6 +339,11 @@ def _adapter_on_awq(adapter: Source, base: str) -> EngineError:
         f"an adapter cannot be merged into the AWQ weights of {base}. Use unquantized ones, "
         "as with --base Qwen/Qwen2.5-Omni-7B"
     )
+
+
+def published_like(width: int | None, is_packed: bool = False) -> str | None:
+    name = next((name for name in PUBLISHED if PUBLISHED[name] == width), None)
+    return PUBLISHED_AWQ if is_packed and f"{name}-AWQ" == PUBLISHED_AWQ else name
 
 
 def is_published(name: str) -> bool:

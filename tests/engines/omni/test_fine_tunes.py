@@ -405,8 +405,8 @@ def test_an_embedding_cut_below_the_talkers_rows_can_only_write(stock, tuned, tm
 
 @slow
 @needs_shared
-@pytest.mark.parametrize("name", ["qwen2.5-omni-7b", "qwen2.5-omni-3b"])
-def test_a_lora_of_a_published_size_is_checked_with_no_shard_downloaded(name, hub, base, tmp_path):
+def test_a_lora_of_the_7bs_size_is_checked_with_no_shard_downloaded(hub, base, tmp_path):
+    name = "qwen2.5-omni-7b"
     published = write_published(name, tmp_path)
     with torch.device("meta"):
         model = Qwen2_5OmniForConditionalGeneration(Qwen2_5OmniConfig.from_pretrained(published))

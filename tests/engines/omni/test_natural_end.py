@@ -63,8 +63,7 @@ async def test_an_empty_reply_ends_without_speech(engine, monkeypatch):
 
 async def test_a_voice_that_stops_at_once_leaves_the_text_whole(engine, monkeypatch):
     whole = await answer(engine, QUESTION, 100)
-    config = engine.pipeline.talker._config
-    monkeypatch.setattr(config, "tts_codec_end_token_id", whole.trace("talker").tokens[0])
+    monkeypatch.setattr(engine.pipeline.talker, "_stop_codes", whole.trace("talker").tokens[:1])
     got = await answer(engine, QUESTION, 100)
     assert (got.text, got.speech) == (whole.text, [])
     assert "stopped before the end" in got.told
