@@ -14,6 +14,7 @@ import numpy as np
 from omni_demo.conversation import Answer, Conversation, Settings, Speech, Text, Turn
 from omni_demo.engines.omni.engine import OmniEngine
 from omni_demo.engines.omni.job import Job
+from omni_demo.engines.omni.qwen2_5.checkpoint import Checkpoint
 from omni_demo.engines.omni.qwen2_5.code2wav import CODES_PER_SECOND, SAMPLE_RATE
 from omni_demo.engines.protocol import Progress
 from omni_demo.hosts.gpu import find_gpu
@@ -74,7 +75,9 @@ class Baseline:
 
 def time_baseline(profile: OmniProfile, progress: Progress, max_tokens: int, runs: int) -> Baseline:
     progress("Timing plain transformers", None)
-    reference = OmniReference(profile, device_for(profile).type)
+    reference = OmniReference(
+        Checkpoint(profile, progress).download(), profile, device_for(profile).type
+    )
 
     def answer(question: Conversation, max_tokens: int) -> tuple[float, float, float]:
         since = time.perf_counter()

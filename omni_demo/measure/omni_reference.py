@@ -12,10 +12,9 @@ from torch import Tensor
 from transformers import DynamicCache
 
 from omni_demo.conversation import Conversation
-from omni_demo.engines.omni.qwen2_5.checkpoint import Checkpoint
 from omni_demo.measure import omni_inputs
 from omni_demo.measure.code2wav import reference_waveform
-from omni_demo.measure.omni_weights import keep_in_memory, stored_model
+from omni_demo.measure.omni_weights import Checkpoint, keep_in_memory, stored_model
 from omni_demo.profiles import OmniProfile
 
 
@@ -39,12 +38,17 @@ class Thought:
 class OmniReference:
     """`think` and `talk` decode greedily. Their forced forms score choices made elsewhere."""
 
-    def __init__(self, profile: OmniProfile, device: str = "cpu", *, frugal: bool = False) -> None:
+    def __init__(
+        self,
+        checkpoint: Checkpoint,
+        profile: OmniProfile,
+        device: str = "cpu",
+        *,
+        frugal: bool = False,
+    ) -> None:
         """`frugal` computes in float32 with one layer in memory: too slow for greedy decoding."""
         self._profile = profile
         self._device = device
-        checkpoint = Checkpoint(profile)
-        checkpoint.download()
         self.processor = checkpoint.processor
         self.model = stored_model(checkpoint, device)
         if not frugal:

@@ -4,19 +4,33 @@ Nearly all of them are in linear layers, and a forced pass uses each layer once.
 disk, and each is read, and unpacked if it is AWQ's, for the moment in which it runs.
 """
 
+from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import asdict
 from functools import partial
 from itertools import chain
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor, nn
-from transformers import Qwen2_5OmniForConditionalGeneration
-
-from omni_demo.engines.omni.qwen2_5.checkpoint import Checkpoint
+from transformers import (
+    Qwen2_5OmniConfig,
+    Qwen2_5OmniForConditionalGeneration,
+    Qwen2_5OmniProcessor,
+)
 
 # AutoAWQ's GEMM format packs eight columns into an int32. These are their bit offsets, in order.
 AWQ_SHIFTS = (0, 16, 4, 20, 8, 24, 12, 28)
+
+
+class Checkpoint(Protocol):
+    """What the reference is handed. A fine-tune's parts lie in several folders."""
+
+    config: Qwen2_5OmniConfig
+    processor: Qwen2_5OmniProcessor
+    speakers: dict[str, Any]
+
+    def weights(self) -> Mapping[str, Tensor]: ...
 
 
 class Stored:

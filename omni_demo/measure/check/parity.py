@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from omni_demo.conversation import Answer, Conversation, Settings, Trace, Turn
+from omni_demo.engines.omni.qwen2_5.checkpoint import Checkpoint
 from omni_demo.engines.protocol import Progress
 from omni_demo.errors import EngineError
 from omni_demo.measure.check.engine_process import EngineProcess
@@ -49,7 +50,9 @@ def parity(
     if isinstance(profile, GraniteProfile):
         yield from granite_parity(GraniteReference(profile, device), reply, profile)
         return
-    reference = OmniReference(profile, device, frugal=True)
+    reference = OmniReference(
+        Checkpoint(profile, progress).download(), profile, device, frugal=True
+    )
     yield from omni_parity(reference, reply, profile, next(iter(engine.abilities.voices), None))
 
 

@@ -9,7 +9,9 @@ import numpy as np
 
 from omni_demo.conversation import Answer, Settings
 from omni_demo.engines.loading import load_engine
+from omni_demo.engines.omni.qwen2_5.checkpoint import Checkpoint
 from omni_demo.hosts.torch.host import TorchHost
+from omni_demo.measure.omni_reference import OmniReference
 
 MAX_TOKENS = 8
 LOGPROB_BOUND = 1e-4
@@ -50,6 +52,10 @@ async def first(events, kind):
         if isinstance(event, kind):
             return event
     raise AssertionError(f"no {kind.__name__} came")
+
+
+def reference_for(profile, **options):
+    return OmniReference(Checkpoint(profile), profile, **options)
 
 
 def assert_same_choices(trace, choices):

@@ -14,9 +14,9 @@ def profile(tiny_folder):
 
 @pytest.fixture(scope="session")
 def reference(profile):
-    from omni_demo.measure.omni_reference import OmniReference
+    from tests.engines.omni.answers import reference_for
 
-    return OmniReference(profile)
+    return reference_for(profile)
 
 
 @pytest.fixture(scope="package")

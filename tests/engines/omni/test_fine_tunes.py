@@ -24,10 +24,9 @@ from omni_demo.engines.omni.qwen2_5.prompt import Prompter, writes_as_we_do
 from omni_demo.errors import EngineError
 from omni_demo.measure import omni_inputs
 from omni_demo.measure.check.parity import omni_parity
-from omni_demo.measure.omni_reference import OmniReference
 from omni_demo.profiles import load_profile
 from tests.engines.hub import files_of, local_hub
-from tests.engines.omni.answers import MAX_TOKENS, answer, changed, running
+from tests.engines.omni.answers import MAX_TOKENS, answer, changed, reference_for, running
 from tests.engines.omni.inputs import asking, picture, sound
 from tests.engines.omni.published import PUBLISHED, write_published
 from tests.shared import needs_shared
@@ -142,9 +141,7 @@ def edit_tensors(file, change):
 
 
 def assert_same_weights(profile, model):
-    checkpoint = Checkpoint(profile)
-    checkpoint.download()
-    ours, theirs = checkpoint.weights(), model.state_dict()
+    ours, theirs = Checkpoint(profile).download().weights(), model.state_dict()
     torch.testing.assert_close({name: ours[name] for name in theirs}, dict(theirs))
 
 
@@ -177,7 +174,7 @@ async def test_check_compares_with_the_fine_tune_and_not_its_base(saved, tuned, 
         got = await answer(engine, QUESTION)
 
     def failed(reference):
-        rows = omni_parity(OmniReference(reference, frugal=True), got, ours, "Chelsie")
+        rows = omni_parity(reference_for(reference, frugal=True), got, ours, "Chelsie")
         return {row.name for row in rows if row.status == "fail"}
 
     assert not failed(ours)
@@ -193,7 +190,7 @@ async def test_an_adapter_is_merged_before_fp8_rounds_it(saved, tuned, profile):
         kinds = {weight.dtype for weight in engine.pipeline.thinker.host.model.parameters()}
     assert torch.float8_e4m3fn in kinds
     [of_ours], [of_base] = (
-        omni_parity(OmniReference(one, frugal=True), got, ours, None)
+        omni_parity(reference_for(one, frugal=True), got, ours, None)
         for one in (ours, changed(profile, text_only=True))
     )
     assert (of_ours.status, of_base.status) == ("pass", "fail")
@@ -475,8 +472,7 @@ def test_only_the_files_in_use_are_downloaded(hub, stock, profile, tmp_path):
 @slow
 def test_a_new_push_is_served_and_a_revision_stays(hub, own_lora, tuned, monkeypatch):
     def head(**more):
-        checkpoint = Checkpoint(tuned("me/mine", **more))
-        checkpoint.download()
+        checkpoint = Checkpoint(tuned("me/mine", **more)).download()
         return checkpoint.weights()["thinker.model.layers.0.mlp.up_proj.weight"]
 
     for revision in ("main", "v1"):

@@ -22,7 +22,6 @@ from omni_demo.engines.omni.qwen2_5.vllm_model import (
 from omni_demo.errors import EngineError, InputError
 from omni_demo.hosts.memory import Plan
 from omni_demo.hosts.vllm.startup import current_platform, engine_arguments
-from omni_demo.measure.omni_reference import OmniReference
 from omni_demo.profiles import load_profile
 from tests.engines.omni.answers import (
     MAX_TOKENS,
@@ -30,6 +29,7 @@ from tests.engines.omni.answers import (
     assert_matches,
     assert_same_choices,
     changed,
+    reference_for,
     running,
     unload,
 )
@@ -79,7 +79,7 @@ async def test_a_talker_shaped_like_the_3bs_matches_the_reference(tmp_path, prof
     question = asking(picture(), clip(sound_seed=1))
     with running(profile, model=str(tmp_path / "omni")) as engine:
         got = await answer(engine, question)
-    assert_matches(got, OmniReference(changed(profile, model=str(tmp_path / "omni"))), question)
+    assert_matches(got, reference_for(changed(profile, model=str(tmp_path / "omni"))), question)
 
 
 @pytest.mark.slow

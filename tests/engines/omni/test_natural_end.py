@@ -3,9 +3,8 @@
 import pytest
 
 from omni_demo.conversation import Speech
-from omni_demo.measure.omni_reference import OmniReference
 from omni_demo.measure.random_omni.tokenizer import IDS
-from tests.engines.omni.answers import answer, assert_matches, changed, emptied
+from tests.engines.omni.answers import answer, assert_matches, changed, emptied, reference_for
 from tests.engines.omni.inputs import asking, picture
 from tests.tiny.omni import write_omni
 
@@ -44,7 +43,7 @@ def engine(load_shared, profile, folder, request):
 
 async def test_text_and_speech_end_where_the_reference_does(engine, folder, profile):
     got = await answer(engine, QUESTION, 100)
-    assert_matches(got, OmniReference(changed(profile, model=str(folder / "omni"))), QUESTION, 100)
+    assert_matches(got, reference_for(changed(profile, model=str(folder / "omni"))), QUESTION, 100)
     written, spoken = got.done.reply_tokens, len(got.trace("talker").tokens)
     assert got.done.finish == "stop"
     assert 1 < written < spoken < profile.talker.max_codes(written)

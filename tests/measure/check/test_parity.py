@@ -19,12 +19,11 @@ from omni_demo.measure.check import parity
 from omni_demo.measure.check.parity import BOUNDS, granite_parity, omni_parity, probe
 from omni_demo.measure.check.steps import run_check
 from omni_demo.measure.granite_reference import GraniteReference
-from omni_demo.measure.omni_reference import OmniReference
 from omni_demo.measure.omni_weights import StoredLinear
 from omni_demo.media import Reader
 from omni_demo.presets import SHIPPED_GALLERIES, PresetSettings, load_galleries
 from omni_demo.profiles import load_profile
-from tests.engines.omni.answers import changed
+from tests.engines.omni.answers import changed, reference_for
 from tests.engines.omni.inputs import asking, picture
 from tests.measure.check.fp8 import linear_in_fp8
 from tests.tiny.awq import round_to_awq, write_awq
@@ -52,7 +51,7 @@ def profile(folder):
 
 @pytest.fixture(scope="module")
 def reference(profile):
-    return OmniReference(profile, frugal=True)
+    return reference_for(profile, frugal=True)
 
 
 @pytest.fixture(scope="module")
@@ -167,7 +166,7 @@ def test_control_swapped_projections_miss_even_the_fp8_bound(reference, reply, f
 
 def test_a_text_only_profile_compares_the_thinker_and_loads_no_more(folder, reply, profile):
     profile = changed(profile, text_only=True)
-    reference = OmniReference(profile, frugal=True)
+    reference = reference_for(profile, frugal=True)
     rows = omni_parity(reference, with_trace(reply, "thinker", rows=None), profile, None)
     assert [(row.name, row.status) for row in rows] == [("parity thinker", "pass")]
     assert [name for name, _ in reference.model.named_children()] == ["thinker"]
@@ -195,13 +194,13 @@ def test_the_frugal_reference_holds_no_linear_layer_of_the_decoders(reference):
 def test_unpacked_awq_weights_equal_what_transformers_loads_from_plain_ones(folder, profile):
     write_omni(folder, round_to_awq)
     stock = Qwen2_5OmniForConditionalGeneration.from_pretrained(folder / "omni", dtype="float32")
-    ours = OmniReference(changed(profile, dtype="float32")).model
+    ours = reference_for(changed(profile, dtype="float32")).model
     torch.testing.assert_close(ours.state_dict(), stock.state_dict(), rtol=0, atol=0)
     torch.testing.assert_close(dict(ours.named_buffers()), dict(stock.named_buffers()))
 
 
 def test_forcing_the_greedy_choices_gives_their_log_probabilities(folder, profile):
-    reference = OmniReference(changed(profile, dtype="float32"))
+    reference = reference_for(changed(profile, dtype="float32"))
     thought = reference.think(asking(picture()), 6)
     codes = reference.talk(thought, VOICE)
     forced = reference.think_forced(asking(picture()), thought.reply.tokens)

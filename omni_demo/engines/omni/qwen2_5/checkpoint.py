@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 from transformers import (
@@ -71,11 +71,12 @@ class Checkpoint:
         self.speakers = {} if profile.text_only else self._speakers()
         self._check_widths()
 
-    def download(self) -> None:
+    def download(self) -> Self:
         """Only the files that hold a tensor in use."""
         for source in self.sources.chain:
             files = {stored.file for holder, stored in self._located.values() if holder is source}
             source.fetch(files | {stored.file for stored in source.adapter_tensors.values()})
+        return self
 
     def weights(self, prefix: str = "") -> Mapping[str, torch.Tensor]:
         """Those under `prefix`, named without it. Each is read when it is asked for."""
