@@ -33,14 +33,14 @@ def check_machine(profile: P) -> tuple[P, Gpu | None]:
 
 def host_for(profile: HostedProfile, gpu: Gpu | None) -> HostName:
     """The profile's own. Otherwise vLLM, unless only the torch host can run it."""
-    only_torch = vllm_obstacle(profile, gpu) and not _torch_obstacle(profile)
+    only_torch = vllm_obstacle(profile, gpu) and not torch_obstacle(profile)
     return profile.host or ("torch" if only_torch else "vllm")
 
 
 def obstacle(profile: HostedProfile, gpu: Gpu | None) -> str | None:
     """Why the profile cannot run here."""
     if host_for(profile, gpu) == "torch":
-        return _torch_obstacle(profile) or _gpu_obstacle(profile, gpu)
+        return torch_obstacle(profile) or _gpu_obstacle(profile, gpu)
     return _gpu_obstacle(profile, gpu) or vllm_obstacle(profile, gpu)
 
 
@@ -64,7 +64,7 @@ def _triton_obstacle() -> str | None:
     return None
 
 
-def _torch_obstacle(profile: HostedProfile) -> str | None:
+def torch_obstacle(profile: HostedProfile) -> str | None:
     if not isinstance(profile, OmniProfile):
         return "the torch host runs only Qwen2.5-Omni"
     if profile.quantization or _is_packed(profile.model):

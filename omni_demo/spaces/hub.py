@@ -4,8 +4,8 @@ import json
 import os
 import re
 import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from huggingface_hub import (
@@ -15,13 +15,15 @@ from huggingface_hub import (
     SpaceHardware,
     get_token,
 )
-from huggingface_hub.errors import HfHubHTTPError, HFValidationError
+from huggingface_hub.errors import HfHubHTTPError, HFValidationError, RepositoryNotFoundError
 from huggingface_hub.utils import validate_repo_id
 
 from omni_demo.errors import InputError, OmniError
 from omni_demo.spaces.contents import Contents
 
-HARDWARE = [kind.value for kind in SpaceHardware if not kind.value.startswith("zero")]
+HARDWARE = [kind.value for kind in SpaceHardware]
+ZERO_GPU = SpaceHardware.ZERO_A10G.value
+FREE = ("cpu-basic", ZERO_GPU)
 SECRETS = ("OMNI_AUTH", "OMNI_API_KEY")
 SLEEP_MINUTES = 30  # unless told, paid hardware runs, and is billed, for good
 LIST = "deployed-files.json"  # what the last deploy uploaded, and so what the next may delete
@@ -31,7 +33,8 @@ _IN_A_NEW_SPACE = {".gitattributes", "README.md"}
 _LOG_IN = "Run `hf auth login`, or set HF_TOKEN, with a token that may write to the Space."
 _ADVICE_BY_STATUS = {
     401: _LOG_IN,
-    402: "A Docker Space needs a paid plan, and paid hardware needs a payment method too.",
+    402: "A Docker Space needs a paid plan, and paid hardware needs a payment method too. "
+    f"A free account can have two Spaces with --hardware {ZERO_GPU}.",
     403: _LOG_IN,
     429: "The hub has had too many requests from you. Wait a few minutes, and deploy again.",
 }
@@ -47,23 +50,44 @@ def check_target(space: str, hardware: str | None) -> None:
     except HFValidationError as error:
         raise InputError(str(error)) from error
     if hardware is not None and hardware not in HARDWARE:
-        zero = hardware.startswith("zero")
-        cause = "ZeroGPU cannot host vLLM or a Docker Space" if zero else "no such hardware"
-        raise InputError(f"{hardware}: {cause}. Choose from {', '.join(HARDWARE)}.")
+        raise InputError(f"{hardware}: no such hardware. Choose from {', '.join(HARDWARE)}.")
+
+
+def look_up(space: str) -> tuple[str, dict[str, str]]:
+    """A Space's hardware and variables, or those that a new one would have."""
+    hub = _logged_in()
+    with _trying_to(f"look up {space}"):
+        if not hub.repo_exists(space, repo_type="space"):
+            return FREE[0], {}
+        runtime, variables = hub.get_space_runtime(space), hub.get_space_variables(space)
+    hardware = runtime.requested_hardware or runtime.hardware or FREE[0]
+    return hardware, {name: variable.value for name, variable in variables.items()}
+
+
+def is_open_to_all(model: str) -> bool:
+    """Whether a Space can download it with no token."""
+    with _trying_to(f"look up {model}"), suppress(RepositoryNotFoundError):
+        return not HfApi(token=False).model_info(model).gated
+    return False
 
 
 def publish(
-    space: str, files: Contents, say: Say, *, hardware: str | None, public: bool, private: bool
+    space: str,
+    files: Contents,
+    say: Say,
+    *,
+    hardware: str | None,
+    public: bool,
+    private: bool,
+    outdated_variables: Iterable[str],
 ) -> str:
     """Make the Space hold `files`, in one commit. Returns its address."""
-    if not (token := get_token()):
-        raise InputError(f"There is no Hugging Face token. {_LOG_IN}")
-    hub = HfApi(token=token)
+    hub = _logged_in()
     with _trying_to(f"create {space}"):
         url = hub.create_repo(  # a Space that exists keeps its own settings
             space,
             repo_type="space",
-            space_sdk="docker",
+            space_sdk="docker" if "Dockerfile" in files else "gradio",
             private=not public,
             space_hardware=SpaceHardware(hardware) if hardware else None,
             space_sleep_time=60 * SLEEP_MINUTES if _is_paid(hardware) else None,
@@ -90,10 +114,20 @@ def publish(
     ]
     with _trying_to(f"upload to {space}"):
         hub.create_commit(space, operations, repo_type="space", commit_message="Deploy Omni Demo")
+    for name in outdated_variables:
+        say(f"Removing the Space's variable {name}, which would outrank what you have named.")
+        with _trying_to(f"remove {name} from {space}, though its files are uploaded"):
+            hub.delete_space_variable(space, name)
     if hardware or LIST not in present:  # else it stays as its owner has set it since
         with _trying_to(f"set the hardware of {space}, though its files are uploaded"):
             _set_hardware(hub, space, hardware, say)
     return str(url)
+
+
+def _logged_in() -> HfApi:
+    if not (token := get_token()):
+        raise InputError(f"There is no Hugging Face token. {_LOG_IN}")
+    return HfApi(token=token)
 
 
 def _guard(hub: HfApi, space: str, asked_public: bool, say: Say) -> None:
@@ -140,7 +174,7 @@ def _set_hardware(hub: HfApi, space: str, hardware: str | None, say: Say) -> Non
 
 
 def _is_paid(hardware: str | None) -> bool:
-    return hardware not in (None, "cpu-basic")
+    return hardware not in (None, *FREE)
 
 
 @contextmanager

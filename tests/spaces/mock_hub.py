@@ -19,12 +19,14 @@ class Hub(ThreadingHTTPServer):
         self.files = None
         self.settings = {"visibility": "public"}
         self.secrets = {}
+        self.variables = {}
+        self.models = {}  # those that anybody can see, and whether each is gated
         self.secrets_at_commit = None
         self.large_files = {}
         self.refusals = {}
         self.requests = []
 
-    def answer(self, path, body):
+    def answer(self, path, body, method):
         match path.strip("/").split("/"):
             case ["api", "repos", "create"]:
                 asked = json.loads(body)
@@ -35,7 +37,13 @@ class Hub(ThreadingHTTPServer):
                 return 200, created
             case ["api", "validate-yaml"]:
                 return 200, {}
-            case ["api", "spaces", _, space]:
+            case ["api", "models", user, name] if f"{user}/{name}" in self.models:
+                return 200, {"id": f"{user}/{name}", "gated": self.models[f"{user}/{name}"]}
+            case ["api", "spaces", _, _, "variables"]:
+                if method == "DELETE":
+                    del self.variables[json.loads(body)["key"]]
+                return 200, {key: {"value": value} for key, value in self.variables.items()}
+            case ["api", "spaces", _, space] if self.files is not None:
                 return 200, {"id": space, "private": self.settings["visibility"] == "private"}
             case ["api", "spaces", _, _, "settings" | "hardware" | "sleeptime" | "runtime"]:
                 names = {"flavor": "hardware", "seconds": "sleepTimeSeconds"}
@@ -62,6 +70,12 @@ class Hub(ThreadingHTTPServer):
                     self.apply(**json.loads(line))
                 return 200, {"commitUrl": f"{self.url}/spaces/a/{space}/commit/1", "commitOid": "1"}
         return 404, {}
+
+    def check_out(self, folder):
+        for place, content in self.files.items():
+            (folder / place).parent.mkdir(parents=True, exist_ok=True)
+            (folder / place).write_bytes(content)
+        return folder.resolve()
 
     def runtime(self):
         hardware = self.settings.get("hardware", "cpu-basic")
@@ -92,20 +106,26 @@ class Handler(BaseHTTPRequestHandler):
         hub.requests.append(path)
         if refusal := hub.refusals.get(path.rpartition("/")[2]):
             status, answer = refusal[0], {"error": refusal[1]}
-        elif path.startswith("/api") and self.headers["Authorization"] != f"Bearer {TOKEN}":
+        elif (
+            path.startswith("/api")
+            and "/models/" not in path
+            and self.headers["Authorization"] != f"Bearer {TOKEN}"
+        ):
             status, answer = 401, {"error": "Invalid credentials in Authorization header"}
         else:
-            status, answer = hub.answer(path, body)
+            status, answer = hub.answer(path, body, self.command)
         content = answer if isinstance(answer, bytes) else json.dumps(answer).encode()
         self.send_response(status)
         self.send_header("Content-Length", len(content))
         self.send_header("ETag", hashlib.sha1(content).hexdigest())
+        if status == 404:
+            self.send_header("X-Error-Code", "RepoNotFound")
         self.send_header("X-Repo-Commit", "a" * 40)
         self.end_headers()
         if self.command != "HEAD":
             self.wfile.write(content)
 
-    do_HEAD = do_GET = do_POST = do_PUT = respond
+    do_DELETE = do_HEAD = do_GET = do_POST = do_PUT = respond
 
     def log_message(self, *arguments):
         pass

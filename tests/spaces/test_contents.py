@@ -1,15 +1,18 @@
+import re
 import shutil
 import subprocess
 import sys
 import tomllib
+from importlib.metadata import requires
 from pathlib import Path
 
 import pytest
 from huggingface_hub import SpaceCard
+from packaging.requirements import Requirement
 
 from omni_demo.presets import BUILT_IN_GALLERIES, SHIPPED_GALLERIES
 from omni_demo.profiles import BUILT_IN
-from omni_demo.spaces.contents import contents
+from omni_demo.spaces.contents import contents, for_zero_gpu
 
 ROOT = Path(__file__).parents[2]
 
@@ -65,6 +68,23 @@ def test_the_readme_describes_a_docker_space_on_the_images_port(space):
     assert card.sdk == "docker"
     assert f"EXPOSE {card.app_port}\n" in (ROOT / "Dockerfile").read_text()
     assert len(card["short_description"]) <= 60  # the hub refuses more
+
+
+def test_a_gradio_spaces_requirements_allow_what_spaces_installs_beside_them(space):
+    files = for_zero_gpu(space, None)
+    card = SpaceCard(files["README.md"].decode()).data
+    assert (card.sdk, card.python_version, card.app_file) == ("gradio", "3.12", "app.py")
+    lines = files["requirements.txt"].decode().splitlines()
+    ours = {each.name: each.specifier for each in map(Requirement, lines)}
+    assert "vllm" not in ours
+    [pydantic] = re.findall(r"pydantic<=([\d.]+)\S*; extra == 'mcp'", "\n".join(requires("gradio")))
+    theirs = {
+        "gradio": card.sdk_version,
+        "pydantic": pydantic,
+        "torch": "2.13.0",
+        "spaces": "0.51.3",
+    }
+    assert [name for name, version in theirs.items() if version not in ours[name]] == []
 
 
 def test_the_image_keeps_no_symbolic_links_on_a_spaces_storage():

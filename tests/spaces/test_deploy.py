@@ -1,25 +1,19 @@
 """`omni-demo deploy`, through the real huggingface_hub, against a mock of the hub."""
 
 import shutil
-import socket
-from functools import cache, partial
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
-from huggingface_hub import constants
+from huggingface_hub import SpaceCard
 
 from omni_demo.presets import BUILT_IN_GALLERIES, load_galleries
-from omni_demo.spaces import contents, location
-from tests.spaces.mock_hub import TOKEN, running_hub
-from tests.test_cli import run as run_command
+from tests.spaces.conftest import SECRETS, without_location
+from tests.spaces.mock_hub import TOKEN
 
 pytestmark = pytest.mark.filterwarnings("ignore:Use 'content=")  # the hub client's own
 
 ROOT = Path(__file__).parents[2]
 OURS = {"omni_demo/__init__.py": b"old"}
-SECRETS = {"OMNI_AUTH": "ada:hunter2", "OMNI_API_KEY": "0123abcd"}
-without_location = cache(location.without_location)
 GALLERY = """\
 format: 1
 title: Ours → theirs
@@ -31,40 +25,6 @@ presets:
     settings: {speak: false, temperature: 0}
     follow_ups: [{prompt: "no", files: ../elsewhere/a photo.jpg, expect: "null"}]
 """
-
-
-@pytest.fixture
-def hub():
-    with running_hub() as hub:
-        yield hub
-
-
-def only_to(hub, look_up, host, port, *rest):
-    assert (host, port) == hub.server_address
-    return look_up(host, port, *rest)
-
-
-@pytest.fixture
-def deploy(hub, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(contents, "without_location", without_location)
-    template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, hub.url)
-    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
-    monkeypatch.setattr(constants, "ENDPOINT", hub.url)
-    monkeypatch.setattr(socket, "getaddrinfo", partial(only_to, hub, socket.getaddrinfo))
-    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
-    monkeypatch.setattr(constants, "HF_HUB_DISABLE_XET", True)
-    monkeypatch.setattr(constants, "HF_TOKEN_PATH", str(tmp_path / "no-token"))
-    monkeypatch.delenv("HUGGING_FACE_HUB_TOKEN", raising=False)
-
-    def run(*arguments, token=TOKEN, secrets=SECRETS):
-        monkeypatch.setenv("HF_TOKEN", token)
-        for name in SECRETS:
-            monkeypatch.setenv(name, secrets.get(name, ""))
-        status, out, err = run_command(capsys, "deploy", *arguments)
-        assert not [secret for secret in SECRETS.values() if secret in out + err]
-        return SimpleNamespace(returncode=status, stdout=out, stderr=err)
-
-    return run
 
 
 @pytest.fixture
@@ -104,9 +64,7 @@ def test_a_new_space_is_private_and_gets_the_app_and_every_gallery_with_its_medi
     wanted = {"sdk": "docker", "type": "space", "visibility": "private", "hardware": "l40sx1"}
     assert wanted.items() <= hub.settings.items()
     assert hub.secrets == {}  # the hub's own sign-in takes the header that our key would need
-    for place, content in hub.files.items():
-        (tmp_path / "space" / place).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / "space" / place).write_bytes(content)
+    hub.check_out(tmp_path / "space")
     assert as_shown(Path.read_bytes, tmp_path / "space/presets") == as_shown(
         without_location, BUILT_IN_GALLERIES, own
     )
@@ -127,6 +85,7 @@ def test_a_new_space_is_private_and_gets_the_app_and_every_gallery_with_its_medi
         ("public", {"OMNI_AUTH": "a:b"}, ["--public"], "public", SECRETS),
     ],
 )
+@pytest.mark.usefixtures("little_to_upload")
 def test_only_a_new_space_is_made_public_and_never_before_it_has_its_secrets(
     hub, deploy, before, stored, flags, after, secrets
 ):
@@ -137,6 +96,29 @@ def test_only_a_new_space_is_made_public_and_never_before_it_has_its_secrets(
     assert (hub.settings["visibility"], hub.secrets_at_commit) == (after, secrets)
     assert f"ada/omni is {after}." in run.stderr
     assert ("OMNI_API_KEY as a secret" in run.stderr) == bool(secrets)
+
+
+@pytest.mark.parametrize(
+    ("before", "flags", "sdk"),
+    [
+        (None, ["--hardware", "zero-a10g"], "gradio"),
+        ("zero-a10g", [], "gradio"),
+        ("l4x1", ["--hardware", "zero-a10g"], "gradio"),
+        ("zero-a10g", ["--hardware", "l4x1"], "docker"),
+    ],
+)
+@pytest.mark.usefixtures("little_to_upload")
+def test_a_space_on_zero_gpu_is_a_gradio_space(hub, deploy, before, flags, sdk):
+    if before:
+        assert deploy("ada/omni", "--hardware", before).returncode == 0
+    run = deploy("ada/omni", *flags)
+    assert run.returncode == 0, run.stderr
+    assert SpaceCard(hub.files["README.md"].decode()).data.sdk == sdk
+    assert before or hub.settings["sdk"] == sdk
+    is_free = sdk == "gradio"
+    assert (hub.settings["hardware"] == "zero-a10g") == is_free
+    assert ("It will run Qwen2.5-Omni-7B." in run.stderr) == is_free
+    assert ("Dockerfile" in hub.files) == ("billed" in run.stderr) == (not is_free)
 
 
 def test_nothing_is_uploaded_if_the_secrets_are_refused(hub, deploy):
@@ -154,11 +136,13 @@ def test_a_public_space_with_no_secrets_is_said_to_be_open(deploy):
     [
         (None, ["--hardware", "l40sx1"], 1800),
         (None, [], None),
+        (None, ["--hardware", "zero-a10g"], None),
         ({"hardware": "cpu-basic"}, ["--hardware", "l40sx1"], 1800),
         ({"hardware": "l40sx1"}, [], 1800),
         ({"hardware": "l4x1", "sleepTimeSeconds": 300}, ["--hardware", "l40sx1"], 300),
     ],
 )
+@pytest.mark.usefixtures("little_to_upload")
 def test_paid_hardware_sleeps_when_idle(hub, deploy, before, flags, sleep_s):
     if before:
         hub.files, hub.settings = dict(OURS), hub.settings | before
@@ -213,7 +197,9 @@ def test_a_dry_run_needs_no_token_and_sends_nothing(hub, deploy):
         (["ada/omni", "--public", "--private"], TOKEN, "not both"),
         (["omni"], TOKEN, "USER/SPACE"),
         (["ada/my space"], TOKEN, "ada/my space"),
-        (["ada/omni", "--hardware", "zero-a10g"], TOKEN, "ZeroGPU cannot host"),
+        (["ada/omni", "--model", "mine.yaml"], TOKEN, "mine.yaml: neither a profile file"),
+        (["ada/omni", "--base", "ada/base"], TOKEN, "name that with --model"),
+        (["ada/omni", "--site", "no-site.yaml"], TOKEN, "no-site.yaml: No such file"),
         (["ada/omni", "--hardware", "abacus"], TOKEN, "Choose from cpu-basic, cpu-upgrade"),
         (["ada/omni", "--presets", "no-such-folder"], TOKEN, "no-such-folder: No such file"),
     ],
@@ -231,7 +217,7 @@ def test_bad_input_is_refused_before_any_request(hub, deploy, arguments, token, 
         (
             "wrong",
             {},
-            "Could not create ada/omni: Invalid credentials in Authorization header. Run",
+            "Could not look up ada/omni: Invalid credentials in Authorization header. Run",
         ),
         (
             TOKEN,
