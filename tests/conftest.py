@@ -34,6 +34,16 @@ def tiny_folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def tiny_qwen3_folder(tmp_path_factory):
+    """Holds qwen3/ and qwen3.yaml."""
+    from tests.tiny.omni import write_qwen3
+
+    folder = tmp_path_factory.mktemp("tiny-qwen3")
+    write_qwen3(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
 def cpu_engine():
     """The CPU default, on its real weights."""
     from omni_demo.engines.loading import load_engine

@@ -5,15 +5,17 @@ from pathlib import Path
 import typer
 
 from tests.tiny.granite import write_granite
-from tests.tiny.omni import write_omni
+from tests.tiny.omni import write_omni, write_qwen3
 from tests.tiny.tuned import write_lora
 
 
 def main(folder: Path):
     write_omni(folder)
+    write_qwen3(folder)
     write_granite(folder)
     write_lora(folder / "lora", folder.resolve() / "omni")
-    print(folder / "omni.yaml", folder / "granite.yaml", folder / "lora", sep="\n")
+    for name in ("omni.yaml", "qwen3.yaml", "granite.yaml", "lora"):
+        print(folder / name)
 
 
 typer.run(main)

@@ -67,9 +67,23 @@ class Weights(Mapping[str, Tensor]):
         return self._files[file](stored.key)
 
 
+def stored_places(model: nn.Module) -> dict[str, Tensor]:
+    """A model's tensors as its files have them: transformers stacks the experts, and they don't."""
+    places = {}
+    for name, tensor in model.state_dict().items():
+        layer, _, stacked = name.rpartition(".experts.")
+        if not layer:
+            places[name] = tensor
+            continue
+        parts = ("gate_proj", "up_proj") if stacked == "gate_up_proj" else (stacked,)
+        for part, like in zip(parts, tensor[0].chunk(len(parts)), strict=True):
+            places |= {f"{layer}.experts.{n}.{part}.weight": like for n in range(len(tensor))}
+    return places
+
+
 def check_places(located: Located, model: nn.Module, owners: Mapping[str, Source]) -> None:
     """Every tensor must have a place, and every place one. `owners` gives each prefix's source."""
-    places = model.state_dict()
+    places = stored_places(model)
     for name, (source, stored) in located.items():
         if stored.file not in source.files:
             raise source.refusal(f"its {stored.file} is missing")
@@ -83,7 +97,8 @@ def check_places(located: Located, model: nn.Module, owners: Mapping[str, Source
                 f"{tuple(places[name].shape)}"
             )
     filled = {name.replace(PACKED[0], ".weight") for name in located}
+    buffers = dict(model.named_buffers())
     for prefix, source in owners.items():
-        wanted = (name for name, _ in model.named_parameters() if name.startswith(prefix))
+        wanted = (name for name in places if name.startswith(prefix) and name not in buffers)
         if missing := [name for name in wanted if name not in filled]:
             raise source.refusal(f"it lacks {len(missing)} weights, such as {missing[0]}")

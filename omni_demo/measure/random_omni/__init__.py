@@ -1,1 +1,1 @@
-"""Qwen2.5-Omni checkpoints with random weights, for measuring and testing with no download."""
+"""Omni checkpoints with random weights, for measuring and testing with no download."""

@@ -12,8 +12,9 @@ from safetensors.torch import save_file
 from transformers import Qwen2_5OmniConfig, Qwen2_5OmniForConditionalGeneration
 
 from omni_demo.measure.random_omni.token2wav import BIGVGAN, DIT, random_token2wav, random_voice
-from omni_demo.measure.random_omni.tokenizer import IDS, SPACE, write_tokenizer
+from omni_demo.measure.random_omni.tokenizer import QWEN2_5, SPACE, ByteTokenizer
 
+IDS = QWEN2_5.ids
 HIDDEN = 128
 TEXT_PAD, TEXT_START, TEXT_END, ETHAN, CHELSIE = range(len(IDS), len(IDS) + 5)
 MEDIA_IDS = {
@@ -155,48 +156,49 @@ def write_checkpoint(
     }
     (checkpoint / "config.json").write_text(json.dumps(config, indent=1))
     (checkpoint / "preprocessor_config.json").write_text(json.dumps(PREPROCESSOR))
-    write_tokenizer(checkpoint)
+    QWEN2_5.write(checkpoint)
 
-    weights = _random_weights(Qwen2_5OmniConfig.from_pretrained(checkpoint), size.dtype, device)
+    with torch.device("meta"):
+        model = Qwen2_5OmniForConditionalGeneration(Qwen2_5OmniConfig.from_pretrained(checkpoint))
+    del model.token2wav
+    weights = random_weights(model.state_dict(), QWEN2_5, size.dtype, device)
+    weights["talker.codec_head.weight"][[8292, 8294]] = 0  # so it speaks without end
     weights |= {f"token2wav.{key}": tensor for key, tensor in token2wav.state_dict().items()}
     inv_freq = token2wav.code2wav_dit_model.rotary_embed.inv_freq
     weights["token2wav.code2wav_dit_model.rotary_embed.inv_freq"] = inv_freq
     if adjust:
         adjust(weights)
-    _write_shards(weights, checkpoint, size.shards)
+    write_shards(weights, checkpoint, size.shards)
 
     voices = {"Ethan": ETHAN, "Chelsie": CHELSIE}
     speakers = {voice: {"bos_token": bos, **random_voice(bos)} for voice, bos in voices.items()}
     torch.save(speakers, checkpoint / "spk_dict.pt")
 
 
-def _random_weights(config: Qwen2_5OmniConfig, dtype: torch.dtype, device: str) -> Tensors:
+def random_weights(
+    shapes: Tensors, tokenizer: ByteTokenizer, dtype: torch.dtype, device: str
+) -> Tensors:
     """Scaled so that attention is sharp: with default weights, wrong positions change nothing."""
-    with torch.device("meta"):
-        shapes = Qwen2_5OmniForConditionalGeneration(config).state_dict()
     generator = torch.Generator(device).manual_seed(0)
     weights = {}
     for name, like in shapes.items():
-        if name.startswith("token2wav."):
-            continue
         noise = torch.randn(like.shape, generator=generator, dtype=dtype, device=device)
         if like.ndim == 1:
             weights[name] = 0.1 * noise + name.endswith("weight")
-        elif "embed_tokens" in name:
+        elif "embed_tokens" in name or "_embedding" in name:
             weights[name] = 0.5 * noise
         else:
             gain = 1.5 if name.endswith(("q_proj.weight", "k_proj.weight", "head.weight")) else 1
             weights[name] = gain * noise / like[0].numel() ** 0.5
 
-    # A logit of zero never wins, so greedy decoding writes letters and speaks without end.
-    letters = [IDS[letter] for letter in string.ascii_lowercase + SPACE]
+    # A logit of zero never wins, so greedy decoding writes letters, and never ends.
+    letters = [tokenizer.ids[letter] for letter in string.ascii_lowercase + SPACE]
     head = weights["thinker.lm_head.weight"]
     head[~torch.isin(torch.arange(len(head)), torch.tensor(letters))] = 0
-    weights["talker.codec_head.weight"][[8292, 8294]] = 0
     return weights
 
 
-def _write_shards(weights: Tensors, checkpoint: Path, count: int) -> None:
+def write_shards(weights: Tensors, checkpoint: Path, count: int) -> None:
     names = sorted(weights)
     weight_map: dict[str, str] = {}
     for number in range(count):

@@ -3,7 +3,7 @@
 import pytest
 
 from omni_demo.conversation import Speech
-from omni_demo.measure.random_omni.tokenizer import IDS
+from omni_demo.measure.random_omni.checkpoint import IDS
 from tests.engines.omni.answers import answer, assert_matches, changed, emptied, reference_for
 from tests.engines.omni.inputs import asking, picture
 from tests.tiny.omni import write_omni
