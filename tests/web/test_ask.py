@@ -196,3 +196,9 @@ def test_the_sign_in_and_the_key_each_admit_a_client(connect, locks):
         if "auth" in locks:
             with pytest.raises(AuthenticationError):
                 connect(server, auth=(AUTH[0], "wrong"))
+
+
+def test_a_text_file_is_taken(client, server, tmp_path):
+    (tmp_path / "notes.txt").write_text("Deposit: £1340", "utf-16")
+    client.predict("How much?", [handle_file(tmp_path / "notes.txt")], api_name="/ask")
+    assert server.engine.asked[-1][0].turns[0].media[0].text == "Deposit: £1340"

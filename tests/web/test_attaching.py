@@ -5,6 +5,7 @@ import pytest
 from playwright.sync_api import expect
 
 from omni_demo.media import Clip, Picture, Sound
+from tests.media.make import pdf
 from tests.shared import SHARED, needs_shared
 from tests.web.browser import PHOTO, VIDEO, VOICE, visiting
 from tests.web.scripted import endless
@@ -138,3 +139,12 @@ def test_a_refused_or_unavailable_microphone_says_what_to_do(browser, server):
                 visitor.press(button)
                 expect(visitor.errors).to_contain_text(advice)
             visitor.page.evaluate("delete Navigator.prototype.mediaDevices")  # as over plain HTTP
+
+
+def test_a_document_is_shown_by_its_name_and_reaches_the_model(visitor, engine, tmp_path):
+    (tmp_path / "lease.pdf").write_bytes(pdf("Deposit: 1340"))
+    visitor.attach(tmp_path / "lease.pdf")
+    assert [document.text for document in sent_media(visitor, engine)] == ["Deposit: 1340"]
+    expect(visitor.exchanges.last.get_by_text("lease.pdf").first).to_be_visible()
+    visitor.page.locator(".inside summary").click()
+    expect(visitor.page.locator(".inside")).to_contain_text("13 characters of text")

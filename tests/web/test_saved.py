@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from omni_demo.conversation import Heard
+from tests.media.make import pdf
 from tests.web.line import connected
 
 VERSION_1 = Path(__file__).with_name("conversation-1.zip")
@@ -106,3 +107,15 @@ def test_a_bad_file_is_refused_by_name_and_the_chat_is_kept(server, content, cau
         assert refusal.startswith("old.zip")
         assert cause in refusal
         assert len(line.exchanges) == 1
+
+
+def test_a_document_is_saved_and_opens_again_as_one(server, engine):
+    with connected(server) as line:
+        line.upload(pdf("Deposit: 1340"), name="lease.pdf")
+        line.ask("How much?")
+        saved = line.get("conversation.zip").content
+    with connected(server) as line:
+        assert line.upload(saved, route="conversation").status_code == 204
+        line.ask("Sure?")
+    [document] = engine.asked[-1][0].turns[0].media
+    assert (document.name, document.text) == ("lease.pdf", "Deposit: 1340")

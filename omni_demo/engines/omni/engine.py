@@ -117,7 +117,8 @@ class OmniEngine:
             emit(Notice(f"The context had room for only {max_tokens} tokens of answer."))
         if voice is not None and await asyncio.to_thread(self._is_foreign, job.tokens):
             emit(Notice(f"{voice} was not trained to speak this language, and may garble it."))
-        return Reply(given, len(prompt), len(job.tokens), job.finish or "stop")
+        sizes = self._prompter.items.sizes(given.turns[-1].media)
+        return Reply(given, len(prompt), len(job.tokens), job.finish or "stop", sizes)
 
     async def _run(self, job: Job, emit: Emit) -> None:
         """The one part of an answer that needs the device."""

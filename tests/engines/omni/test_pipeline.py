@@ -231,5 +231,6 @@ async def test_a_document_is_read_as_far_as_it_fits_and_a_long_picture_in_tiles(
     got = await answer(engine, Conversation((Turn.question("Well?", files),)), 2, speak=False)
     document, *pictures = got.done.given.turns[0].media
     assert tuple(pictures) == tiles and "a.pdf: only the first" in got.told
+    assert got.done.sizes == {tile.digest: (196, 140) for tile in tiles}  # whole patches of 200x150
     assert 0.6 < got.done.prompt_tokens / engine.abilities.context_tokens < 0.9
     assert len(document.text) / 5 < got.done.prompt_tokens

@@ -2,6 +2,7 @@
 
 import math
 import threading
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -94,6 +95,11 @@ class Items:
             mel_frames=self._mel_frames(media.soundtrack.samples) if media.soundtrack else 0,
             seconds_per_grid=FRAMES_PER_GRID / (len(frames) / seconds),
         )
+
+    def sizes(self, media: Iterable[Media]) -> dict[str, tuple[int, int]]:
+        """The width and height at which each picture and clip is read, by its digest."""
+        grids = {m.digest: self.shape(m).grid for m in media if isinstance(m, Picture | Clip)}
+        return {key: (w * PATCH_PIXELS, h * PATCH_PIXELS) for key, (_, h, w) in grids.items()}
 
     def features(self, media: Audiovisual) -> Features:
         with self._lock:
