@@ -27,6 +27,11 @@ FOLLOW_UPS = (
     "Write a long story about it.",
     "Explain in detail how such a thing works.",
 )
+TYPED_QUESTIONS = (
+    "Explain in detail how a rainbow forms.",
+    "Tell me at length about the history of tea.",
+    "Describe in detail how to bake a loaf of bread.",
+)
 
 Pair = tuple[float, float]  # ours, the baseline's
 
@@ -43,7 +48,7 @@ class _Bench:
     """Ours and the baseline take turns, so that both meet the same load on the machine."""
 
     def __init__(self, profile: CascadeProfile, engine: CascadeEngine) -> None:
-        self._engine = engine
+        self._profile, self._engine = profile, engine
         self._baseline = Baseline(profile)
         self._reader = Reader(profile.media, profile.limits)
 
@@ -68,11 +73,21 @@ class _Bench:
             first_sound, _, text = await self._first_sound(chat)
             follow_up.append(first_sound)
 
+        del self._baseline  # to make room
+        self._baseline = Baseline(self._profile, sees=False)
+        await self._first_sound(Conversation((Turn.question("Count to ten."),)), reply_tokens=4)
+        typed = [
+            await self._first_sound(Conversation((Turn.question(words),)))
+            for words in TYPED_QUESTIONS
+        ]
+
         return [
             Row.cost("cpu-first-sound", "s", *_medians(cold)),
             Row.cost("cpu-first-sound-prepared", "s", *_medians(prepared)),
             Row.cost("cpu-follow-up", "s", *_medians(follow_up)),
             Row.rate("cpu-writing", "tokens/s", *_medians(writing)),
+            Row.cost("cpu-typed-first-sound", "s", *_medians([each[0] for each in typed])),
+            Row.rate("cpu-typed-writing", "tokens/s", *_medians([each[1] for each in typed])),
             await cascade_beside_long.row(self._engine, self._reader),
         ]
 

@@ -11,13 +11,14 @@ import numpy as np
 import torch
 from piper import PiperVoice
 from transformers import (
+    AutoModelForCausalLM,
     AutoModelForImageTextToText,
     AutoProcessor,
+    AutoTokenizer,
     TextIteratorStreamer,
     WhisperForConditionalGeneration,
     WhisperProcessor,
 )
-from transformers.video_utils import VideoMetadata
 
 from omni_demo.conversation import Conversation, Turn
 from omni_demo.engines.protocol import no_progress
@@ -36,18 +37,25 @@ class Written:
 
 
 class Baseline:
-    def __init__(self, profile: CascadeProfile) -> None:
+    """The model that sees writes every answer, unless `sees` is false."""
+
+    def __init__(self, profile: CascadeProfile, sees: bool = True) -> None:
         listener = fetch_checkpoint(profile.listener, no_progress)
-        writer = fetch_checkpoint(profile.writer, no_progress)
         self._whisper_processor = WhisperProcessor.from_pretrained(listener)
         self._whisper = WhisperForConditionalGeneration.from_pretrained(listener, dtype="float32")
-        # Splitting off, as in ours: the same resolution, and ten times quicker than the default.
-        self._processor = AutoProcessor.from_pretrained(writer, do_image_splitting=False)
-        self.model = AutoModelForImageTextToText.from_pretrained(writer, dtype="float32")
+        if sees or not profile.language_model:
+            writer = fetch_checkpoint(profile.writer, no_progress)
+            # Splitting off, as in ours: the same resolution, and ten times quicker.
+            self._processor = AutoProcessor.from_pretrained(writer, do_image_splitting=False)
+            self._tokenizer = self._processor.tokenizer
+            self.model = AutoModelForImageTextToText.from_pretrained(writer, dtype="float32")
+        else:
+            writer = fetch_checkpoint(profile.language_model, no_progress)
+            self._processor = self._tokenizer = AutoTokenizer.from_pretrained(writer)
+            self.model = AutoModelForCausalLM.from_pretrained(writer, dtype="float32")
         self._voice = PiperVoice.load(
             next(iter(fetch_voices(profile.voices, no_progress).values()))
         )
-        self._instruction = profile.instruction
         self._heard: dict[str, str] = {}  # a chat would keep a transcript in its history
 
     def transcribe(self, sound: Sound) -> str:
@@ -63,19 +71,18 @@ class Baseline:
 
     def inputs(self, conversation: Conversation) -> Any:
         """Built by the model's own processor, with none of the engine's layout code."""
-        media = [media for turn in conversation.turns for media in turn.media]
-        pictures = [each.pixels.copy() for each in media if isinstance(each, Picture)]
-        clips = [each for each in media if isinstance(each, Clip)]
-        messages = [{"role": t.role, "content": self._content(t)} for t in conversation.turns]
+        turns = conversation.turns
+        if self._processor is self._tokenizer:
+            chat = [{"role": turn.role, "content": turn.text} for turn in turns]
+            return self._tokenizer.apply_chat_template(
+                chat, add_generation_prompt=True, enable_thinking=False, return_tensors="pt"
+            )
+        messages = [{"role": turn.role, "content": self._content(turn)} for turn in turns]
         text = self._processor.apply_chat_template(messages, add_generation_prompt=True)
-        shown: dict[str, Any] = {"images": [pictures]} if pictures else {}
-        if clips:
-            shown |= {
-                "videos": [[np.stack(clip.frames) for clip in clips]],
-                "video_metadata": [[_metadata(clip) for clip in clips]],
-                "do_sample_frames": False,
-            }
-        return self._processor(text=text, return_tensors="pt", **shown)
+        pictures = [part["image"] for m in messages for part in m["content"] if "image" in part]
+        return self._processor(
+            text=text, images=[pictures] if pictures else None, return_tensors="pt"
+        )
 
     def write(
         self, conversation: Conversation, max_tokens: int, min_tokens: int = 0, **options: Any
@@ -102,9 +109,7 @@ class Baseline:
     def first_sound_s(self, conversation: Conversation, reply_tokens: int) -> float:
         """Piper speaks the first sentence while the model writes on. Then the writing is ended."""
         started, spoken = time.perf_counter(), threading.Event()
-        streamer = TextIteratorStreamer(
-            self._processor.tokenizer, skip_prompt=True, skip_special_tokens=True
-        )
+        streamer = TextIteratorStreamer(self._tokenizer, skip_prompt=True, skip_special_tokens=True)
         options = {"streamer": streamer, "stopping_criteria": [lambda *_, **__: spoken.is_set()]}
         with ThreadPoolExecutor(1) as thread:
             writing = thread.submit(self.write, conversation, reply_tokens, reply_tokens, **options)
@@ -119,24 +124,24 @@ class Baseline:
         writing.result()
         return seconds
 
-    def _content(self, turn: Turn) -> list[dict[str, str]]:
-        content, words = [], turn.text
+    def _content(self, turn: Turn) -> Any:
+        parts: list[str | np.ndarray] = []
+        words = turn.text
         for media in turn.media:
-            if isinstance(media, Sound):
-                words = f"{self.transcribe(media)} {words}".strip()
-                continue
-            content.append({"type": "image" if isinstance(media, Picture) else "video"})
-            if isinstance(media, Clip) and media.soundtrack:
-                words = (
-                    f'In the video, someone says: "{self.transcribe(media.soundtrack)}"\n\n{words}'
-                )
-        if turn.role == "user" and self._instruction:
-            words += f"\n{self._instruction}"
-        return [*content, {"type": "text", "text": words}]
-
-
-def _metadata(clip: Clip) -> VideoMetadata:
-    milliseconds = [int(1000 * second) for second in clip.times]
-    return VideoMetadata(
-        len(clip.frames), fps=1000, duration=clip.seconds, frames_indices=milliseconds
-    )
+            match media:
+                case Sound():
+                    words = f"{self.transcribe(media)} {words}".strip()
+                case Picture():
+                    parts.append(media.pixels)
+                case Clip():
+                    for frame, second in zip(media.frames, media.times, strict=True):
+                        parts += [f"\nFrame from {second // 60:02.0f}:{second % 60:02.0f}:", frame]
+                    if media.soundtrack:
+                        heard = self.transcribe(media.soundtrack)
+                        parts.append(f'\n\nIn the video, someone says: "{heard}"\n\n')
+        return [
+            {"type": "text", "text": part}
+            if isinstance(part, str)
+            else {"type": "image", "image": part.copy()}
+            for part in [*parts, words]
+        ]

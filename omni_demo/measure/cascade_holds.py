@@ -1,4 +1,4 @@
-"""Start-up time, memory, gaps in playback and the time to stop, which need a process of their own.
+"""Download, start-up time, memory, gaps in playback and the time to stop, in a new process.
 
 python -m omni_demo.measure.cascade_holds [PROFILE] exits with 1 if stopping takes over a second.
 """
@@ -14,6 +14,7 @@ from statistics import median
 
 import numpy as np
 import psutil
+from huggingface_hub import scan_cache_dir
 
 from omni_demo.conversation import Conversation, Done, Settings, Turn
 from omni_demo.engines.admission import Request
@@ -22,13 +23,14 @@ from omni_demo.engines.cascade.pipeline import Pipeline
 from omni_demo.engines.protocol import Engine, no_progress
 from omni_demo.engines.small_models.worker import Steps, Worker
 from omni_demo.measure.cascade_beside_long import unheard_speech
-from omni_demo.media import Media, Picture, Reader
+from omni_demo.media import Document, Media, Picture, Reader
 from omni_demo.presets import ASSETS
 from omni_demo.profiles import load_profile
 from omni_demo.profiles.schema import CascadeProfile
 
 STORY_TOKENS = 160
 STOPS = 24
+LOG = "\n".join(f"On day {day}, the river stood at {day * 37 % 400} cm." for day in range(2000))
 LONGEST_STOP_S = 1
 
 
@@ -42,9 +44,20 @@ async def holds(profile_name: str = "cpu") -> dict[str, object]:
         chat = Conversation((Turn.question("Write a long story about this video.", [video]),))
         played = {voice: await _play(engine, chat, voice) for voice in engine.abilities.voices}
         stops_s = await _stops_s(engine.pipeline, profile, reader)
+        story = Conversation((Turn.question("Write a long story about a fox."),))
+        typed_gaps_s, _ = await _play(engine, story, engine.abilities.voices[0])
+        # The most memory goes on a scan's OCR and a full context, when the caches are full too.
+        files = [reader.read(ASSETS / "receipt.jpg"), Document("log.txt", LOG)]
+        long = Conversation((Turn.question("Sum this up.", files),))
+        _, fullest_bytes = await _play(engine, long, engine.abilities.voices[0])
+    named = profile.model_dump_json()
+    repos = [repo for repo in scan_cache_dir().repos if f'"{repo.repo_id}"' in named]
     return {
+        "download_gb": round(sum(repo.size_on_disk for repo in repos) / 1e9, 2),
         "ready_s": round(ready_s, 1),
         "resident_gb": round(max(resident for _, resident in played.values()) / 1e9, 2),
+        "fullest_resident_gb": round(fullest_bytes / 1e9, 2),
+        "typed_gaps_s": round(typed_gaps_s, 2),
         "gaps_s": {voice: round(gaps_s, 2) for voice, (gaps_s, _) in played.items()},
         "median_stop_s": round(median(stops_s), 3),
         "worst_stop_s": round(max(stops_s), 3),
@@ -76,8 +89,8 @@ async def _stops_s(pipeline: Pipeline, profile: CascadeProfile, reader: Reader) 
 
     def answer(request: Request, ended_at: Future[float]) -> Steps[None]:
         try:
-            message = yield from pipeline.listen(request)
-            yield from pipeline.answer(request, message, next(iter(pipeline.voices.values()), None))
+            task = yield from pipeline.listen(request)
+            yield from pipeline.answer(request, task, next(iter(pipeline.voices.values()), None))
         finally:
             ended_at.set_result(time.perf_counter())
 

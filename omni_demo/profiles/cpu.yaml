@@ -1,9 +1,11 @@
 format: 1
 engine: cascade
-title: Whisper-base → SmolVLM2-500M → Piper (small models)
+title: Whisper-base → SmolVLM-500M or OLMo-2-1B → Piper or Kokoro (small models)
 skills: [pictures, video, speech]
 listener: openai/whisper-base
-writer: HuggingFaceTB/SmolVLM2-500M-Video-Instruct
+writer: HuggingFaceTB/SmolVLM-500M-Instruct
+language_model: allenai/OLMo-2-0425-1B-Instruct
+router: Xenova/all-MiniLM-L6-v2
 voices:
   model: rhasspy/piper-voices
   files:
@@ -16,7 +18,7 @@ voices:
       Heart: voices/af_heart.bin
       Michael: voices/am_michael.bin
       Emma: voices/bf_emma.bin
-instruction: Answer in one or two sentences.
+cache_bytes: 450000000
 max_tokens: 512
 temperature: 0
 media:

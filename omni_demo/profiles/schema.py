@@ -80,9 +80,11 @@ class CascadeProfile(CommonProfile):
     media: SelectiveBudget
     listener: ModelSource  # a Whisper checkpoint, as transformers saves it
     writer: ModelSource  # a vision-language checkpoint with a chat template, likewise
+    language_model: ModelSource | None = None  # answers what needs no sight. By default, `writer`
+    router: ModelSource | None = None  # a sentence encoder in ONNX, which judges what is asked
     voices: Voices
-    device: Literal["auto", "cpu", "cuda", "mps"] = "auto"  # for the listener and the writer
-    instruction: str = ""  # follows each question, unless the user sets a persona
+    device: Literal["auto", "cpu", "cuda", "mps"] = "auto"  # for the listener and the writers
+    instruction: str = ""  # for each answer, unless the user sets a persona
     context_tokens: PositiveInt = 8192
     answers_at_once: PositiveInt = 3
     cache_bytes: PositiveInt = 700_000_000  # for the keys and values of recent conversations

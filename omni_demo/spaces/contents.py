@@ -21,11 +21,12 @@ PACKAGE = Path(__file__).resolve().parents[1]
 TOP_FILES = ("Dockerfile", "LICENSE", "README.md", "app.py", "pyproject.toml", "requirements.txt")
 # By name, since people keep their own copies beside these.
 PROFILES = (
-    *("cpu", "granite-speech-3.3-2b", "granite-speech-3.3-8b", "qwen2.5-omni-3b"),
+    *("cpu", "cpu-large", "granite-speech-3.3-2b", "granite-speech-3.3-8b", "qwen2.5-omni-3b"),
     *("qwen2.5-omni-7b", "qwen2.5-omni-7b-awq", "qwen2.5-omni-7b-fp8"),
 )
 PACKAGE_FILES = (
     "**/*.py",
+    "engines/cascade/intents.yaml",
     "measure/evaluation/page.html",
     *(f"profiles/{name}.yaml" for name in PROFILES),
     *(f"web/**/*.{suffix}" for suffix in ("html", "css", "js", "svg")),

@@ -32,7 +32,7 @@ def ask_about_mixed_media(visitor, question):
 
 def test_a_photo_a_video_and_a_voice_note_get_text_and_sound_on_the_cpu(browser, cpu_server):
     with visiting(browser, cpu_server.url) as visitor:
-        expect(visitor.page.locator("#models")).to_contain_text("SmolVLM2")
+        expect(visitor.page.locator("#models")).to_contain_text("SmolVLM")
         ask_about_mixed_media(visitor, "Answer in a few words.")
         expect(visitor.page.locator(".heard").last).to_contain_text("capital")
 

@@ -56,10 +56,12 @@ class CascadeEngine:
         run = partial(self._worker.run, emit=request.emit, files=_files(request))
         try:
             with request.stopwatch.stage("listen"):
-                message = await run(self.pipeline.listen(request))
-            long_prompt = self._long_prompts if message.is_long else nullcontext()
-            async with long_prompt, self.admission.queue.place:
-                return await run(self.pipeline.answer(request, message, voice))
+                task = await run(self.pipeline.listen(request))
+            async with (
+                self._long_prompts if task.is_long else nullcontext(),
+                self.admission.queue.place,
+            ):
+                return await run(self.pipeline.answer(request, task, voice))
         except RuntimeError as error:
             if self._device.is_lost():
                 self.failure = error

@@ -1,14 +1,25 @@
-"""One answer, top to bottom: listen, look, write, speak. Each `yield` ends a step."""
+"""One answer, top to bottom: listen, read, choose who answers, write, speak.
 
+Each `yield` ends a step.
+"""
+
+import sys
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
+from itertools import islice
 
-from omni_demo.conversation import Conversation, Event, Notice, Text, Trace
+from omni_demo.conversation import Conversation, Event, Notice, Part, Text, Trace, Turn
 from omni_demo.engines.admission import Reply, Request
-from omni_demo.engines.cascade.onnx_writer import OnnxWriter, is_smolvlm
-from omni_demo.engines.cascade.prompt import Wording
-from omni_demo.engines.cascade.writer import Token, Writer, write
+from omni_demo.engines.cascade.decoder import PrefixCache
+from omni_demo.engines.cascade.grounding import grounded
+from omni_demo.engines.cascade.intent import LIKELY, UNKNOWN, Intent, IntentClassifier
+from omni_demo.engines.cascade.loops import LoopGuard
+from omni_demo.engines.cascade.ocr import Ocr
+from omni_demo.engines.cascade.onnx_writer import OnnxWriter, converter_for
+from omni_demo.engines.cascade.prompt import Lettering, Wording
+from omni_demo.engines.cascade.routing import Question, is_visual, needs_sight, ready_reply
+from omni_demo.engines.cascade.writer import LONG_READ, Prompt, Token, Writer, recite
 from omni_demo.engines.fitting import fit
 from omni_demo.engines.protocol import Progress
 from omni_demo.engines.small_models.checkpoints import fetch_checkpoint, loading
@@ -16,132 +27,200 @@ from omni_demo.engines.small_models.convert import load_converted
 from omni_demo.engines.small_models.devices import CPU, Device, choose_device
 from omni_demo.engines.small_models.runtime import default_threads
 from omni_demo.engines.small_models.worker import Steps
-from omni_demo.engines.speech.hearing import NOTHING_ASKED, hear, sounds
+from omni_demo.engines.speech.hearing import hear, sounds
 from omni_demo.engines.speech.language import identifier
 from omni_demo.engines.speech.narrator import Narrator
 from omni_demo.engines.speech.transcriber import WhisperTranscriber
 from omni_demo.engines.speech.voices import Voice, load_voices
-from omni_demo.media import Sound
+from omni_demo.media import Picture
 from omni_demo.profiles.schema import CascadeProfile
+
+ANY_QUESTION = "?"  # stands for one that has not been asked yet
 
 
 @dataclass(frozen=True)
-class Message:
-    """A conversation, ready for the writer."""
+class Task:
+    """A question, and either the prompt that its writer will read or the reply itself."""
 
-    given: Conversation
-    wording: Wording
-    tokens: int
-    is_long: bool  # reading it will take seconds
-    languages_heard: frozenset[str]  # in the latest turn
-    is_blank: bool  # the latest turn is only recordings in which nobody speaks
+    question: Question
+    writer: Writer
+    prompt: Prompt | None = None
+    ready_reply: str = ""
+    is_long: bool = False  # reading the prompt will take seconds
 
 
 class Pipeline:
     def __init__(self, profile: CascadeProfile, progress: Progress) -> None:
         threads = profile.threads or default_threads()
         self._profile = profile
-        sources = (profile.listener, profile.writer)
+        sources = filter(None, (profile.listener, profile.writer, profile.language_model))
         checkpoints = [fetch_checkpoint(source, progress) for source in sources]
         self.device = device = choose_device(profile.device, checkpoints)
+        self.prefixes = PrefixCache(profile.cache_bytes)
+        load = partial(
+            load_writer, device=device, threads=threads, prefixes=self.prefixes, progress=progress
+        )
+        # The largest comes first, while there is the most memory to convert it in.
+        language_model = profile.language_model and load(profile.language_model, sees=False)
+        self.vision_model = load(profile.writer, sees=True)
+        self.language_model = language_model or self.vision_model
+        self.context_tokens = min(
+            profile.context_tokens,
+            self.vision_model.context_tokens,
+            self.language_model.context_tokens,
+        )
         self.transcriber = WhisperTranscriber(profile.listener, progress, threads, device)
-        self.writer = load_writer(profile.writer, device, threads, profile.cache_bytes, progress)
-        self.context_tokens = min(profile.context_tokens, self.writer.context_tokens)
+        self.ocr = Ocr(threads)
+        self._classifier = IntentClassifier(profile.router, progress) if profile.router else None
         self.voices: dict[str, Voice] = {}
         if not profile.text_only:
             self.voices = load_voices(profile.voices, progress, threads)
             identifier()  # loaded now, not in the first answer
+        # The system message is read now, not in the first answer.
+        wording = Wording("", profile.instruction, {})
+        list(self._read_ahead(self.language_model, wording, Conversation()))
 
-    def listen(self, request: Request) -> Steps[Message]:
-        """Turn all speech into text, and fit the conversation into the context."""
-        writer = self.writer
-        reply_tokens = min(request.max_tokens, self.context_tokens // 2)
-        room = self.context_tokens - reply_tokens
-        transcripts = yield from hear(
-            self.transcriber,
-            request.conversation,
-            lambda text: len(writer.tokenizer.encode(text)) < room,
-        )
-        persona = request.settings.persona.strip()
-        wording = Wording(
-            persona,
-            instruction="" if persona else self._profile.instruction,
-            transcripts={digest: heard.text for digest, heard in transcripts.items()},
-        )
-        count = cache(lambda part: writer.count(part, wording))
-        given, notices = yield from fit(request.conversation, count, room)
-        yield from notices
+    def listen(self, request: Request) -> Steps[Task]:
+        """Turn all speech and print into text, and choose who answers."""
+        question = yield from self._understand(request, request.conversation)
+        if text := ready_reply(question):
+            return Task(question, self.language_model, ready_reply=text)
+        return (yield from self._assign(request, question))
 
-        turn = given.turns[-1]
-        latest = [transcripts[sound.digest] for _, sound in sounds(turn)]
-        has_words = turn.text.strip() or any(heard.text for heard in latest)
-        return Message(
-            given,
-            wording,
-            count(given),
-            is_long=writer.is_long(given, wording),
-            languages_heard=frozenset().union(*(heard.languages for heard in latest)),
-            is_blank=not has_words and all(isinstance(media, Sound) for media in turn.media),
-        )
-
-    def answer(self, request: Request, message: Message, voice: Voice | None) -> Steps[Reply]:
-        """Look at the message, write the reply, and speak it."""
-        stopwatch = request.stopwatch
-        if voice and message.languages_heard - {voice.language.code}:
+    def answer(self, request: Request, task: Task, voice: Voice | None) -> Steps[Reply]:
+        """Write the reply, and speak it."""
+        question, writer, prompt = task.question, task.writer, task.prompt
+        turn = question.conversation.turns[-1]
+        heard = (question.wording.transcripts[sound.digest] for _, sound in sounds(turn))
+        if voice and any(each.languages - {voice.language.code} for each in heard):
             yield Notice(
                 f"Some of the speech is not in {voice.language.name}, "
                 f"the only language that {voice.name} can read aloud."
             )
-        narrator = Narrator(voice, stopwatch) if voice else None
+        max_tokens = request.max_tokens
+        if prompt:
+            max_tokens = min(max_tokens, self.context_tokens - prompt.tokens)
+            with request.stopwatch.stage("look"):
+                tokens = yield from grounded(
+                    writer, question, prompt, max_tokens, request.temperature
+                )
+        else:
+            tokens = recite(writer, task.ready_reply)
+            if max_tokens == self._profile.max_tokens:  # meant for a model, not for a transcript
+                max_tokens = sys.maxsize
+
+        narrator = Narrator(voice, request.stopwatch) if voice else None
 
         def deliver(text: str) -> Iterable[Event | None]:
             yield Text(text) if text else None
             if narrator:
                 yield from narrator.add(text)
 
-        reply = list[Token]()
-        max_tokens = min(request.max_tokens, self.context_tokens - message.tokens)
-        if message.is_blank:  # asked nothing, the model would make something up
-            yield from deliver(NOTHING_ASKED)
-        else:
-            with self.writer.draft(message.given, message.wording, max_tokens) as draft:
-                with stopwatch.stage("look"):
-                    logits = yield from draft.read_prompt()
-                tokens = write(self.writer, draft, logits, max_tokens, request.temperature)
-                with stopwatch.stage("write"):
-                    for token in tokens:
-                        reply.append(token)
-                        yield from deliver(token.text)
+        reply, loops = list[Token](), LoopGuard()
+        with request.stopwatch.stage("write"):
+            for token in islice(tokens, max_tokens):
+                reply.append(token)
+                yield from deliver(loops.add(token.text) if prompt else token.text)
+                if loops.is_looping:
+                    break
+            yield from deliver(loops.finish())
         if narrator:
             yield from narrator.finish()
 
-        if len(reply) == max_tokens < request.max_tokens:
+        is_cut = len(reply) == max_tokens and not loops.is_looping
+        if loops.is_looping:
+            yield Notice("The answer was ended where it began to repeat itself.")
+        elif is_cut and max_tokens < request.max_tokens:
             yield Notice(f"The answer stopped at {max_tokens:,} tokens: the context is full.")
         if request.settings.trace:
             yield Trace("writer", tuple(t.id for t in reply), tuple(t.logprob for t in reply))
+        if prompt:  # the next turn will find the reply already read
+            later = question.conversation.then(Turn.reply(loops.shown))
+            yield from (None for _ in self._read_ahead(writer, question.wording, later))
+        size = writer.picture_size
         return Reply(
-            given=message.given,
-            prompt_tokens=message.tokens,
+            given=_without_lettering(question.conversation),
+            prompt_tokens=prompt.tokens if prompt else 0,
             reply_tokens=len(reply),
-            finish="length" if len(reply) == max_tokens else "stop",
+            finish="length" if is_cut else "stop",
+            sizes={media.digest: size for media in filter(is_visual, turn.media) if size},
         )
 
     def prepare(self, request: Request) -> Steps[None]:
         """The start of an answer, run only for what it leaves in the caches."""
-        message = yield from self.listen(request)
-        if self.writer.keeps_prefixes:
-            with self.writer.draft(message.given, message.wording, reply_tokens=0) as draft:
-                yield from draft.read_prompt()
+        *earlier, turn = request.conversation.turns
+        conversation = Conversation((*earlier, Turn.question(ANY_QUESTION, turn.media)))
+        question = yield from self._understand(request, conversation)
+        for intent in (Intent(words=1), Intent(looks=1)):  # for each writer that may be asked
+            task = yield from self._assign(request, replace(question, intent=intent))
+            assert task.prompt
+            yield from task.prompt.read_ahead()
+            if task.prompt.tokens > LONG_READ:
+                break  # a second reading could push this one out of the cache
+
+    def _understand(self, request: Request, conversation: Conversation) -> Steps[Question]:
+        tokenizer, room = self.language_model.tokenizer, self._room(request)
+        typed = self._judge(conversation.turns[-1].text)
+        is_only_copied = max(typed.transcript, typed.english) > LIKELY
+        transcripts = yield from hear(
+            self.transcriber,
+            conversation,
+            lambda text: is_only_copied or len(tokenizer.encode(text)) < room,
+        )
+        turns = []
+        for turn in conversation.turns:
+            parts: list[Part] = []
+            for part in turn.parts:
+                parts.append(part)
+                if isinstance(part, Picture) and (text := (yield from self.ocr.read(part))):
+                    parts.append(Lettering(f"the text in {part.name}", text))
+            turns.append(replace(turn, parts=tuple(parts)))
+        persona = request.settings.persona.strip()
+        wording = Wording(persona, "" if persona else self._profile.instruction, transcripts)
+        intent = self._judge(wording.question(turns[-1]))
+        return Question(Conversation(tuple(turns)), wording, intent)
+
+    def _assign(self, request: Request, question: Question) -> Steps[Task]:
+        """Choose the writer, and fit the conversation into its context."""
+        writer = self.vision_model if needs_sight(question) else self.language_model
+        prompt = cache(lambda part: writer.lay_out(question.wording.messages(part, writer.sees)))
+        given, notices = yield from fit(
+            question.conversation, lambda part: prompt(part).tokens, self._room(request)
+        )
+        yield from notices
+        fitted = replace(question, conversation=given)
+        return Task(fitted, writer, prompt(given), is_long=prompt(given).is_long())
+
+    def _read_ahead(self, writer: Writer, wording: Wording, so_far: Conversation) -> Steps[None]:
+        messages = wording.messages(so_far.then(Turn.question(ANY_QUESTION)), writer.sees)
+        prompt = writer.lay_out(messages)
+        if prompt.tokens < self.context_tokens:
+            yield from prompt.read_ahead()
+
+    def _judge(self, text: str) -> Intent:
+        return self._classifier.judge(text) if self._classifier else UNKNOWN
+
+    def _room(self, request: Request) -> int:
+        return self.context_tokens - min(request.max_tokens, self.context_tokens // 2)
+
+
+def _without_lettering(conversation: Conversation) -> Conversation:
+    return Conversation(
+        tuple(
+            replace(turn, parts=tuple(p for p in turn.parts if not isinstance(p, Lettering)))
+            for turn in conversation.turns
+        )
+    )
 
 
 def load_writer(
-    source: str, device: Device, threads: int, cache_bytes: int, progress: Progress
+    source: str, sees: bool, device: Device, threads: int, prefixes: PrefixCache, progress: Progress
 ) -> Writer:
     """Converted graphs on the CPU where we have them, or else torch."""
     with loading(source, progress) as checkpoint:
-        if device == CPU and is_smolvlm(checkpoint):
-            load = partial(OnnxWriter, threads=threads, cache_bytes=cache_bytes)
-            return load_converted("smolvlm", source, load, progress)
+        if device == CPU and (kind := converter_for(checkpoint, sees)):
+            load = partial(OnnxWriter, checkpoint=checkpoint, threads=threads, prefixes=prefixes)
+            return load_converted(kind, source, load, progress)
         from omni_demo.engines.cascade.torch_writer import TorchWriter
 
-        return TorchWriter(checkpoint, device, threads)
+        return TorchWriter(checkpoint, sees, device, threads)

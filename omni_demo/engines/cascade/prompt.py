@@ -1,19 +1,30 @@
-"""What a writer is told, and its layout as SmolVLM was trained to read it."""
+"""What a writer is told: a conversation as messages, with its files as pictures and text."""
 
 import hashlib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import timedelta
 from itertools import groupby
-from pathlib import Path
 
 from num2words import num2words
-from tokenizers import Tokenizer
 
 from omni_demo.conversation import Conversation, Turn
-from omni_demo.media import Clip, Document, Picture, Pixels, Sound
+from omni_demo.engines.speech.hearing import Transcript
+from omni_demo.media import Clip, Document, Media, Picture, Pixels, Sound
 
-CONTROLS = ("<|im_start|>", "<end_of_utterance>", "<fake_token_around_image>", "<global-img>")
+BREAK = "\0"  # what comes before it is read apart from what follows, so a cache can hold it alone
+
+# For the language model. The model that sees is too small to follow any of this.
+ROLE = "You are a helpful voice assistant. Answer briefly, in a full sentence."
+HONESTY = (
+    "You are offline and have no clock: you cannot look up or sense anything live, such as the "
+    "time, news, weather, prices or the user's surroundings. When asked for such things, reply "
+    "that you don't have access to them. Never make up facts."
+)
+NO_FILES = (
+    "The user has attached no picture or recording. If they ask about one, reply that there is no "
+    "attachment, and ask them to send it."
+)
 
 
 @dataclass(frozen=True)
@@ -28,8 +39,37 @@ class View:
         return cls(f"{pixels.shape} {hashlib.sha256(pixels.tobytes()).hexdigest()}", pixels)
 
 
-Piece = str | int | View  # text, a control token, or a picture
-Position = int | tuple[View, int]  # a token, or one of a picture's rows
+Piece = str | View
+
+
+@dataclass(frozen=True)
+class Message:
+    role: str
+    pieces: tuple[Piece, ...]
+
+    @classmethod
+    def of(cls, role: str, pieces: Iterable[Piece]) -> "Message":
+        """Neighbouring texts become one."""
+        joined: list[Piece] = []
+        for is_text, run in groupby(pieces, lambda piece: isinstance(piece, str)):
+            alike = list(run)
+            joined += ["".join(map(str, alike))] if is_text else alike
+        if isinstance(joined[0], str) and role != "system":
+            joined[0] = BREAK + joined[0]
+        return cls(role, tuple(joined))
+
+
+class Lettering(Document):
+    """The text in a picture. As a document that follows it, it is cut to fit like any other."""
+
+    @property
+    def quoted(self) -> str:
+        return f'Text in the picture:\n"""\n{self.text}\n"""\n\n'
+
+
+def material(turn: Turn) -> list[Media]:
+    """The files that a turn is about. With nothing typed, its recordings are the question."""
+    return [media for media in turn.media if turn.text.strip() or not isinstance(media, Sound)]
 
 
 @dataclass(frozen=True)
@@ -38,81 +78,64 @@ class Wording:
 
     persona: str
     instruction: str
-    transcripts: Mapping[str, str]  # by each sound's digest
+    transcripts: Mapping[str, Transcript]  # by each sound's digest
 
-
-class Layout:
-    def __init__(self, folder: Path, picture_tokens: int) -> None:
-        self.tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-        self.tokenizer.encode_special_tokens = True  # a control token that is typed stays text
-        self._picture_tokens = picture_tokens
-        ids: dict[str, int] = self.tokenizer.get_vocab()
-        self._start, self.end, self._border, self._whole = (ids[name] for name in CONTROLS)
-
-    def positions(self, conversation: Conversation, wording: Wording) -> list[Position]:
-        positions: list[Position] = []
-        for piece in joined(self._pieces(conversation, wording)):
-            match piece:
-                case str():
-                    positions += self.tokenizer.encode(piece).ids
-                case View():
-                    rows = [(piece, row) for row in range(self._picture_tokens)]
-                    positions += [self._border, self._whole, *rows, self._border]
-                case int():
-                    positions.append(piece)
-        return positions
-
-    def _pieces(self, conversation: Conversation, wording: Wording) -> Iterator[Piece]:
-        yield self._start
-        if wording.persona:
-            yield from (f"System: {wording.persona}", self.end, "\n")
+    def messages(self, conversation: Conversation, sees: bool) -> list[Message]:
+        system = self.persona
+        if not sees:
+            has_files = any(map(material, conversation.turns))
+            rules = (system or ROLE, self.instruction, HONESTY, "" if has_files else NO_FILES)
+            system = " ".join(filter(None, rules))
+        messages = [Message.of("system", [system])] if system else []
         for turn in conversation.turns:
-            if turn.role == "user":
-                yield "User:" if turn.parts and isinstance(turn.parts[0], Picture) else "User: "
-                yield from question(turn, wording)
-            else:
-                yield f"Assistant: {turn.text}"
-            yield from (self.end, "\n")
-        yield "Assistant:"
+            pieces = self._pieces(turn, sees) if turn.role == "user" else [turn.text]
+            messages.append(Message.of(turn.role, pieces))
+        return messages
 
+    def question(self, turn: Turn) -> str:
+        """What the user typed, or else said."""
+        spoken = (self.words_in(media) for media in turn.media if isinstance(media, Sound))
+        return turn.text if turn.text.strip() else " ".join(filter(None, spoken))
 
-def joined(pieces: Iterable[Piece]) -> Iterator[Piece]:
-    """Neighbouring texts as one, since a tokenizer may merge across their seam."""
-    for is_text, run in groupby(pieces, lambda piece: isinstance(piece, str)):
-        if is_text:
-            yield "".join(map(str, run))
-        else:
-            yield from run
+    def words_in(self, media: Media) -> str:
+        match media:
+            case Document():
+                return media.text
+            case Sound() as sound:
+                return self.transcripts[sound.digest].text
+            case Clip(soundtrack=Sound() as sound):
+                return self.words_in(sound)
+        return ""
 
+    def _pieces(self, turn: Turn, sees: bool) -> Iterator[Piece]:
+        files = material(turn)
+        for part in turn.parts:
+            if isinstance(part, str):
+                yield part if turn.text.strip() else ""
+            elif part in files:
+                yield from self._shown(part, sees)
+                yield BREAK
+        if not turn.text.strip():  # after the files, wherever the recording was attached
+            is_seen = any(isinstance(media, Picture | Clip) for media in files)
+            unasked = "Describe what you see." if is_seen else "Sum this up." if files else ""
+            yield self.question(turn) or unasked
+        if sees and self.instruction:
+            yield f"\n{self.instruction}"
 
-def question(turn: Turn, wording: Wording) -> Iterator[Piece]:
-    typed = bool(turn.text.strip())
-    spoken = []
-    for part in turn.parts:
-        match part:
+    def _shown(self, media: Media, sees: bool) -> Iterator[Piece]:
+        match media:
             case Picture():
-                yield View.of(part.pixels)
+                yield View.of(media.pixels) if sees else "(A picture is attached.)\n"
             case Clip():
-                yield from _frames(part)
-                if part.soundtrack and (words := wording.transcripts[part.soundtrack.digest]):
+                yield from _frames(media) if sees else ["(A video is attached.)\n"]
+                if words := self.words_in(media):
                     yield f'In the video, someone says: "{words}"\n\n'
             case Sound():
-                words = wording.transcripts[part.digest]
-                if not words:
-                    yield "The recording holds no speech.\n\n"
-                elif typed:
-                    yield f'In the recording, someone says: "{words}"\n\n'
-                else:
-                    spoken.append(words)
+                heard = self.transcripts[media.digest]
+                quoted = f'Transcript of the recording:\n"""\n{heard.text}\n"""'
+                yield f"{quoted if heard.text else 'The recording holds no speech.'}\n\n"
             case Document():
-                yield part.quoted
-            case str() if typed:
-                yield part
-    if not typed:  # after the pictures, wherever the recording was attached
-        sees = any(not isinstance(media, Sound) for media in turn.media)
-        yield " ".join(spoken) or ("Describe what you see." if sees else "")
-    if wording.instruction:
-        yield f"\n{wording.instruction}"
+                yield media.quoted
 
 
 def _frames(clip: Clip) -> Iterator[Piece]:

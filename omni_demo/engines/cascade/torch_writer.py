@@ -1,7 +1,7 @@
-"""Any vision-language model with a chat template, on any device, by plain transformers."""
+"""Any model with a chat template, on any device, by plain transformers."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -9,46 +9,57 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import Image
-from transformers import AutoModelForImageTextToText, AutoProcessor, BatchFeature
+from transformers import (
+    AutoModelForCausalLM,
+    AutoModelForImageTextToText,
+    AutoProcessor,
+    AutoTokenizer,
+    BatchFeature,
+)
 
-from omni_demo.conversation import Conversation, Turn, Working
-from omni_demo.engines.cascade.prompt import Piece, View, Wording, joined, question
-from omni_demo.engines.cascade.writer import LONG_READ, READING, Draft, Reading, Writer
+from omni_demo.conversation import Working
+from omni_demo.engines.cascade.layout import for_template, opened
+from omni_demo.engines.cascade.prompt import BREAK, Message, View
+from omni_demo.engines.cascade.writer import LONG_READ, READING, Draft, Prompt, Writer
 from omni_demo.engines.small_models.devices import Device, load_model, newest_logits
-from omni_demo.engines.small_models.worker import wait_if_interrupted
+from omni_demo.engines.small_models.worker import Steps, wait_if_interrupted
 from omni_demo.errors import InputError
 
 
 class TorchWriter(Writer):
-    keeps_prefixes = False
-
-    def __init__(self, checkpoint: Path, device: Device, threads: int) -> None:
+    def __init__(self, checkpoint: Path, sees: bool, device: Device, threads: int) -> None:
         torch.set_num_threads(threads)
-        self.model = load_model(AutoModelForImageTextToText, checkpoint, device)
-        self.template = Template(checkpoint)
+        self.sees = sees
+        kind = AutoModelForImageTextToText if sees else AutoModelForCausalLM
+        self.model = load_model(kind, checkpoint, device)
+        self.template = Template(checkpoint, sees)
         self.tokenizer = self.template.tokenizer.backend_tokenizer
         self.context_tokens = self.model.config.get_text_config().max_position_embeddings
         ends = np.ravel(self.model.generation_config.eos_token_id).tolist()  # one, or a list
         self.ends = {*ends, self.template.tokenizer.eos_token_id}
 
-    def count(self, conversation: Conversation, wording: Wording) -> int:
-        return self.template.count(conversation, wording)
+    def lay_out(self, messages: Sequence[Message], opening: str = "") -> Prompt:
+        text, views = self.template.render(messages, opening)
+        tokens = self.template.count(text, views)
+        return _Prompt(self.model, tokens, lambda: self.template.inputs(text, views))
 
-    def is_long(self, conversation: Conversation, wording: Wording) -> bool:
-        return self.count(conversation, wording) > LONG_READ
 
-    @contextmanager
-    def draft(
-        self, conversation: Conversation, wording: Wording, reply_tokens: int
-    ) -> Iterator[Draft]:
+@dataclass
+class _Prompt(Prompt):
+    model: Any
+    tokens: int
+    inputs: Callable[[], BatchFeature]
+
+    def is_long(self) -> bool:
+        return self.tokens > LONG_READ
+
+    def read_ahead(self) -> Steps[None]:
+        yield from ()  # nothing is kept between answers
+
+    def read(self, reply_tokens: int) -> Steps[Draft]:
+        yield Working(READING, 0) if self.is_long() else None
         sequence = _Sequence(self.model)
-
-        def read_prompt() -> Reading:
-            yield Working(READING, 0) if self.is_long(conversation, wording) else None
-            inputs = self.template.inputs(conversation, wording)
-            return sequence.start(inputs, reply_tokens)
-
-        yield Draft(read_prompt, sequence.extend)
+        return Draft(sequence.start(self.inputs(), reply_tokens), sequence.extend)
 
 
 class _Sequence:
@@ -92,79 +103,54 @@ def _instead_of_the_loop(
     return input_ids, model_kwargs
 
 
-ZERO_WIDTH_SPACE = "\u200b"
-
-
 class Template:
-    def __init__(self, checkpoint: Path) -> None:
-        # Cut into tiles, a picture or a frame would cost over ten times the profile's budget.
-        self._processor = AutoProcessor.from_pretrained(
-            checkpoint, do_image_splitting=False, trust_remote_code=False
-        )
+    def __init__(self, checkpoint: Path, sees: bool) -> None:
+        self._sees = sees
+        if sees:
+            # Cut into tiles, a picture or a frame would cost over ten times the profile's budget.
+            self._processor = AutoProcessor.from_pretrained(
+                checkpoint, do_image_splitting=False, trust_remote_code=False
+            )
+        else:
+            self._processor = AutoTokenizer.from_pretrained(checkpoint, trust_remote_code=False)
         if not self._processor.chat_template:
             raise ValueError("it has no chat template")
-        self.tokenizer = self._processor.tokenizer
+        self.tokenizer = self._processor.tokenizer if sees else self._processor
         self._controls = [token for token in self.tokenizer.get_added_vocab() if token.strip()]
         self._picture_tokens = lru_cache(1024)(self._measure_picture)
 
-    def inputs(self, conversation: Conversation, wording: Wording) -> BatchFeature:
-        text, views = self._render(conversation, wording)
-        return self._process(text, [Image.fromarray(view.pixels) for view in views])
+    def render(self, messages: Sequence[Message], opening: str = "") -> tuple[str, list[View]]:
+        turns, views = for_template(messages, self._controls, self._sees)
+        return opened(self._prompt(turns).replace(BREAK, ""), opening), views
 
-    def count(self, conversation: Conversation, wording: Wording) -> int:
+    def count(self, text: str, views: list[View]) -> int:
         """Without processing the pictures: fitting a conversation counts it many times."""
-        text, views = self._render(conversation, wording)
         pictures = sum(self._picture_tokens(*view.pixels.shape[:2]) for view in views)
-        return self._text_tokens(text) + pictures
+        return (
+            len(self.tokenizer.encode(text, add_special_tokens=self._needs_start(text))) + pictures
+        )
 
-    def _render(self, conversation: Conversation, wording: Wording) -> tuple[str, list[View]]:
-        turns = [(turn.role, _pieces(turn, wording)) for turn in conversation.turns]
-        messages, views = [], []
-        for role, pieces in [("system", [wording.persona]), *turns] if wording.persona else turns:
-            content = []
-            for piece in joined(pieces):
-                if isinstance(piece, View):
-                    content.append({"type": "image"})
-                    views.append(piece)
-                else:
-                    content.append({"type": "text", "text": self._as_text(str(piece))})
-            messages.append({"role": role, "content": content})
-        return self._prompt(messages), views
-
-    def _as_text(self, typed: str) -> str:
-        """The processor sees one string, so a control token that is typed must stop being one."""
-        for control in self._controls:
-            typed = typed.replace(control, control[0] + ZERO_WIDTH_SPACE + control[1:])
-        return typed
+    def inputs(self, text: str, views: list[View]) -> BatchFeature:
+        pictures = {"images": [[Image.fromarray(view.pixels) for view in views]]} if views else {}
+        inputs = self._processor(
+            text=[text], add_special_tokens=self._needs_start(text), return_tensors="pt", **pictures
+        )
+        return BatchFeature(dict(inputs))
 
     def _measure_picture(self, height: int, width: int) -> int:
         """The tokens that the processor adds to the template's for a picture of this size."""
         wait_if_interrupted()
         text = self._prompt([{"role": "user", "content": [{"type": "image"}]}])
         try:
-            inputs = self._process(text, [Image.new("RGB", (width, height))])
+            inputs = self.inputs(text, [View("", np.zeros((height, width, 3), np.uint8))])
         except ValueError as error:
             raise InputError(f"The model takes no picture of this shape: {error}.") from error
-        return inputs.input_ids.numel() - self._text_tokens(text)
+        return inputs.input_ids.numel() - self.count(text, [])
 
-    def _prompt(self, messages: list[dict]) -> str:
-        return self._processor.apply_chat_template(messages, add_generation_prompt=True)
-
-    def _text_tokens(self, text: str) -> int:
-        return len(self.tokenizer.encode(text, add_special_tokens=self._needs_start(text)))
-
-    def _process(self, text: str, pictures: list[Image.Image]) -> BatchFeature:
-        return self._processor(
-            text=[text],
-            images=[pictures] if pictures else None,
-            add_special_tokens=self._needs_start(text),
-            return_tensors="pt",
-        )
+    def _prompt(self, turns: list[dict]) -> str:
+        options = {} if self._sees else {"tokenize": False, "enable_thinking": False}
+        return self._processor.apply_chat_template(turns, add_generation_prompt=True, **options)
 
     def _needs_start(self, text: str) -> bool:
         """Some templates write the start token themselves, and some leave it to the tokenizer."""
         return not (self.tokenizer.bos_token and text.startswith(self.tokenizer.bos_token))
-
-
-def _pieces(turn: Turn, wording: Wording) -> Iterable[Piece]:
-    return question(turn, wording) if turn.role == "user" else [turn.text]

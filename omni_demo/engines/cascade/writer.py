@@ -1,7 +1,6 @@
-"""Look and write: what a pipeline needs of a vision-language model, and the choice of tokens."""
+"""What a pipeline needs of a model that writes, and the choice of its tokens."""
 
-from collections.abc import Callable, Collection, Generator, Iterator
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -9,41 +8,46 @@ import numpy as np
 from tokenizers import Tokenizer
 from tokenizers.decoders import DecodeStream
 
-from omni_demo.conversation import Conversation, Working
-from omni_demo.engines.cascade.prompt import Wording
+from omni_demo.engines.cascade.prompt import Message
+from omni_demo.engines.small_models.worker import Steps
 from omni_demo.engines.speech.beam_search import log_softmax
 
 LONG_READ = 512  # tokens: they take seconds, so they get a progress bar and give way to others
 READING = "Reading the message"
 TOP_K = 50  # below these, a small model has only nonsense to offer
 
-Reading = Generator[Working | None, None, np.ndarray]  # short steps, then the next token's logits
-
 
 @dataclass(frozen=True)
 class Draft:
-    """One answer in the model's hands."""
+    """One answer in the model's hands. Any number may be open at once."""
 
-    read_prompt: Callable[[], Reading]
+    logits: np.ndarray  # of the reply's first token
     read_token: Callable[[int], np.ndarray]  # returns the next token's logits
 
 
+class Prompt(Protocol):
+    """Messages, laid out for one writer."""
+
+    tokens: int
+
+    def is_long(self) -> bool:
+        """Whether what is new in it is more work than `LONG_READ` tokens."""
+
+    def read_ahead(self) -> Steps[None]:
+        """Leave all but the last question in the writer's cache, if it has one."""
+
+    def read(self, reply_tokens: int) -> Steps[Draft]: ...
+
+
 class Writer(Protocol):
+    sees: bool
     context_tokens: int
     tokenizer: Tokenizer
     ends: Collection[int]  # the tokens that end a reply
-    keeps_prefixes: bool  # whether a prompt that was read once is quicker to read again
+    picture_size: tuple[int, int] | None = None  # where every picture is scaled to one
 
-    def count(self, conversation: Conversation, wording: Wording) -> int:
-        """The prompt's tokens."""
-
-    def is_long(self, conversation: Conversation, wording: Wording) -> bool:
-        """Whether what is new in the prompt is more work than `LONG_READ` tokens."""
-
-    def draft(
-        self, conversation: Conversation, wording: Wording, reply_tokens: int
-    ) -> AbstractContextManager[Draft]:
-        """Any number may be open at once."""
+    def lay_out(self, messages: Sequence[Message], opening: str = "") -> Prompt:
+        """`opening` is how the reply must begin."""
 
 
 @dataclass(frozen=True)
@@ -53,13 +57,11 @@ class Token:
     text: str  # empty while a character is incomplete
 
 
-def write(
-    writer: Writer, draft: Draft, logits: np.ndarray, max_tokens: int, temperature: float
-) -> Iterator[Token]:
+def write(writer: Writer, draft: Draft, max_tokens: int, temperature: float) -> Iterator[Token]:
     """The reply, without the token that ends it."""
     random = np.random.default_rng()
     decoder = DecodeStream(skip_special_tokens=True)
-    begun = False
+    logits, begun = draft.logits, False
     for remaining in reversed(range(max_tokens)):
         token = _choose(logits, temperature, random)
         if token in writer.ends:
@@ -70,6 +72,14 @@ def write(
         yield Token(token, float(log_softmax(logits)[token]), text)
         if remaining:
             logits = draft.read_token(token)
+
+
+def recite(writer: Writer, text: str) -> Iterator[Token]:
+    """A text of our own, as if it were written."""
+    tokens, start = writer.tokenizer.encode(text, add_special_tokens=False), 0
+    for token, (_, end) in zip(tokens.ids, tokens.offsets, strict=True):
+        yield Token(token, 0.0, text[start:end])
+        start = max(start, end)  # the bytes of one character all end with it
 
 
 def _choose(logits: np.ndarray, temperature: float, random: np.random.Generator) -> int:

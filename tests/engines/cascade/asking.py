@@ -62,6 +62,15 @@ async def ask(engine, conversation, **settings):
     return Answer([event async for event in engine.answer(conversation, settings)])
 
 
+def finish(steps):
+    """What the steps return."""
+    while True:
+        try:
+            next(steps)
+        except StopIteration as end:
+            return end.value
+
+
 def as_sound(*speeches: Speech):
     samples = np.concatenate([speech.samples for speech in speeches])
     return Sound("speech.wav", soxr.resample(samples, speeches[0].sample_rate, SAMPLE_RATE))
@@ -80,3 +89,8 @@ def word_error_rate(truths, guesses):
         return [" ".join(re.findall(r"[\w']+", text.lower())) for text in texts]
 
     return jiwer.wer(plain(truths), plain(guesses))
+
+
+def positions(writer, conversation, wording):
+    chunks = writer.layout.chunks(wording.messages(conversation, writer.sees))
+    return [position for chunk in chunks for position in chunk.positions]

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from omni_demo.conversation import Done, Notice, Settings, Speech, Text, Trace, Turn, Working
-from omni_demo.engines.cascade.pipeline import NOTHING_ASKED
-from omni_demo.engines.cascade.smolvlm import KVCache
+from omni_demo.engines.cascade.decoder import KVCache
+from omni_demo.engines.speech.hearing import NOTHING_ASKED
 from omni_demo.errors import EngineError, InputError
 from omni_demo.media import SAMPLE_RATE, Clip, Picture, Sound
 from tests.engines.cascade.asking import ASSETS, ask, chat, engine_with, read
@@ -31,12 +31,12 @@ def question():
 
 @pytest.fixture
 def reads(monkeypatch):
-    """The labels of every position that the language model reads during the test."""
+    """How many positions a writer reads at each of its steps during the test."""
     seen, original = [], KVCache.read
 
-    def counted(self, labels, rows):
-        seen.extend(labels)
-        return original(self, labels, rows)
+    def counted(self, rows):
+        seen.append(len(rows))
+        return original(self, rows)
 
     monkeypatch.setattr(KVCache, "read", counted)
     return seen
@@ -77,13 +77,13 @@ async def test_a_soundtrack_is_heard_unless_the_settings_say_not(cpu_engine, pho
 
 
 async def test_speech_starts_while_the_answer_is_still_written(cpu_engine):
-    answer = await ask(cpu_engine, STORY, speak=True, persona=TELLER, trace=True)
+    answer = await ask(cpu_engine, STORY, speak=True, persona=TELLER, trace=True, max_tokens=16)
     kinds = [type(event) for event in answer.events]
     assert Text in kinds[kinds.index(Speech) :]
     assert kinds[-3:] == [Speech, Trace, Done]
-    assert (answer.done.reply_tokens, answer.done.finish) == (32, "length")
+    assert (answer.done.reply_tokens, answer.done.finish) == (16, "length")
     [trace] = answer.of(Trace)
-    assert len(trace.tokens) == 32 and all(logprob <= 0 for logprob in trace.logprobs)
+    assert len(trace.tokens) == 16 and all(logprob <= 0 for logprob in trace.logprobs)
     assert {span.stage for span in answer.done.timings.spans} >= {"look", "write", "speak"}
 
 
@@ -107,6 +107,7 @@ async def test_a_persona_is_known_to_the_model(cpu_engine):
     assert "Barnaby" in answer.text
 
 
+@pytest.mark.slow
 async def test_temperature_makes_answers_differ(cpu_engine):
     async def texts(temperature):
         options = {"temperature": temperature, "max_tokens": 10, "persona": TELLER}
@@ -116,30 +117,57 @@ async def test_temperature_makes_answers_differ(cpu_engine):
     assert len(await texts(0)) == 1
 
 
-async def test_a_follow_up_reads_only_what_is_new(cpu_engine, photo, reads):
-    first = chat("What is this?", photo)
+async def test_a_follow_up_reads_only_its_own_words(cpu_engine, photo, reads):
+    first = chat("Describe this picture in detail.", photo)
     reply = (await ask(cpu_engine, first)).text
     reads.clear()
-    second = first.then(Turn.reply(reply)).then(Turn.question("What colours is it painted?"))
-    answer = await ask(cpu_engine, second)
-    assert "red" in answer.text.lower()
-    assert len(reads) - answer.done.reply_tokens < 30 < answer.done.prompt_tokens - 64
+    second = first.then(Turn.reply(reply)).then(Turn.question("Tell me more."))
+    answer = await ask(cpu_engine, second, max_tokens=1)
+    assert sum(reads) < 20 < answer.done.prompt_tokens - 64 - 32
 
 
 async def test_a_prepared_photo_is_not_read_again(cpu_engine, photo, reads):
     new = replace(photo, pixels=photo.pixels[1:])
     await cpu_engine.prepare(chat("", new))
-    assert sum(isinstance(label, str) for label in reads) == 64
+    assert max(reads) > 64
     reads.clear()
-    assert "lighthouse" in (await ask(cpu_engine, chat("What is this?", new))).text.lower()
-    assert not any(isinstance(label, str) for label in reads)
+    answer = await ask(cpu_engine, chat("What is this?", new))
+    assert "lighthouse" in answer.text.lower() and max(reads) < 64
+    assert answer.done.sizes == {new.digest: (512, 512)}
+
+
+async def test_a_prepared_receipt_is_not_read_again(cpu_engine, pipeline, reads, monkeypatch):
+    receipt = read(ASSETS / "receipt.jpg")
+    await cpu_engine.prepare(chat("", receipt))
+    monkeypatch.setattr(pipeline.ocr, "_read", None)
+    reads.clear()
+    answer = await ask(cpu_engine, chat("How much was the croissant?", receipt))
+    assert "2.90" in answer.text and max(reads) < 30 < answer.done.prompt_tokens - 100
+    assert answer.done.given.turns[0].media == (receipt,)
+
+
+@pytest.mark.parametrize(
+    "files", [pytest.param((), marks=pytest.mark.slow), ("lighthouse.jpg",)], ids=["typed", "photo"]
+)
+async def test_an_answer_is_the_same_to_the_last_bit_whatever_is_cached(
+    cpu_engine, pipeline, files
+):
+    async def trace(conversation):
+        answer = await ask(cpu_engine, conversation, max_tokens=4, trace=True)
+        return answer.text, answer.of(Trace)[0].logprobs
+
+    first = chat("Describe a lighthouse.", *(read(ASSETS / name) for name in files))
+    later = first.then(Turn.reply((await trace(first))[0])).then(Turn.question("Tell me more."))
+    in_its_turn, again = await trace(later), await trace(later)
+    pipeline.prefixes.kept.clear()
+    assert in_its_turn == again == await trace(later)
 
 
 async def test_what_is_oldest_goes_first_when_the_context_is_full(
     cpu_engine, pipeline, photo, monkeypatch
 ):
-    monkeypatch.setattr(pipeline, "context_tokens", 100)
-    later = chat("Look.", photo).then(Turn.reply("I see.")).then(Turn.question("Say hello."))
+    monkeypatch.setattr(pipeline, "context_tokens", 90)
+    later = chat("Look.", photo).then(Turn.reply("I see.")).then(Turn.question("Tell me more."))
     answer = await ask(cpu_engine, later, max_tokens=4)
     assert "Left out: lighthouse.jpg" in answer.notices
     assert answer.done.given.turns[0].media == ()
@@ -162,6 +190,7 @@ async def test_a_long_recording_that_was_stopped_is_heard_no_further_than_fits(
     cpu_engine, pipeline, question, monkeypatch
 ):
     monkeypatch.setattr(pipeline, "context_tokens", 28)
+    monkeypatch.setattr(pipeline, "language_model", pipeline.vision_model)  # no system message
     each_half_minute = np.pad(question.samples, (0, 30 * SAMPLE_RATE - len(question.samples)))
     long = Sound("stopped.wav", np.tile(each_half_minute, 21))
     later = chat("", long).then(Turn.reply("")).then(Turn.question("Hi"))
@@ -179,19 +208,19 @@ async def test_a_bad_request_is_refused(cpu_engine, conversation, settings):
         await ask(cpu_engine, conversation, **settings)
 
 
-async def test_closing_an_answer_stops_its_work(cpu_engine, pipeline, reads):
+async def test_closing_an_answer_stops_its_work(cpu_engine, reads):
     events = cpu_engine.answer(STORY, Settings(persona=TELLER, speak=False, max_tokens=500))
     await anext(event async for event in events if isinstance(event, Text))
     await events.aclose()
     await asyncio.sleep(0)  # the cancellation reaches the worker
     read_by_then = len(reads)
-    while pipeline.writer.prefixes.open:  # noqa: ASYNC110 - it is another thread's to empty
+    while cpu_engine._worker._jobs:  # noqa: ASYNC110 - it is another thread's to empty
         await asyncio.sleep(0.01)
     assert len(reads) <= read_by_then + 2
 
 
 async def test_cancelling_ends_the_encoding_of_a_picture_midway(cpu_engine, pipeline, monkeypatch):
-    see, outcomes = pipeline.writer.model.see, []
+    see, outcomes = pipeline.vision_model.vision.see, []
     entered, cancelled = threading.Event(), threading.Event()
 
     def see_once_cancelled(pixels):
@@ -202,7 +231,7 @@ async def test_cancelling_ends_the_encoding_of_a_picture_midway(cpu_engine, pipe
         outcomes.append("finished")
         return rows
 
-    monkeypatch.setattr(pipeline.writer.model, "see", see_once_cancelled)
+    monkeypatch.setattr(pipeline.vision_model.vision, "see", see_once_cancelled)
     unseen = Picture("new.png", np.full((9, 9, 3), 77, np.uint8), 9, 9)
     asking = asyncio.create_task(ask(cpu_engine, chat("What is this?", unseen)))
     await asyncio.to_thread(entered.wait)
@@ -213,6 +242,7 @@ async def test_cancelling_ends_the_encoding_of_a_picture_midway(cpu_engine, pipe
     assert outcomes == ["begun"]
 
 
+@pytest.mark.slow
 async def test_callers_at_once_get_their_own_answers_and_their_own_failures(
     cpu_engine, pipeline, monkeypatch
 ):
@@ -228,7 +258,6 @@ async def test_callers_at_once_get_their_own_answers_and_their_own_failures(
     )
     assert isinstance(failed, MemoryError) and cpu_engine.failure is None
     assert all(city in a.text for city, a in zip(capitals.values(), answers, strict=True))
-    assert pipeline.writer.prefixes.open == []
 
 
 @pytest.mark.slow

@@ -13,6 +13,7 @@ from omni_demo.conversation import Speech, Trace, Turn
 from omni_demo.engines.cascade.pipeline import load_writer
 from omni_demo.engines.cascade.prompt import Wording
 from omni_demo.engines.small_models.devices import CPU
+from omni_demo.engines.speech.hearing import Transcript
 from omni_demo.engines.speech.transcriber import WhisperTranscriber
 from omni_demo.errors import EngineError, InputError
 from omni_demo.media import Clip, Picture, Sound
@@ -38,7 +39,8 @@ def checkpoint(request, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def engine(checkpoint):
-    with closing(engine_with(writer=str(checkpoint), instruction="", text_only=True)) as engine:
+    alone = {"writer": str(checkpoint), "language_model": None, "router": None, "text_only": True}
+    with closing(engine_with(**alone)) as engine:
         yield engine
 
 
@@ -86,14 +88,18 @@ async def test_answers_that_take_turns_do_not_disturb_each_other(engine, expecte
     assert len({tokens for _, tokens in replies}) == 3  # the control: a picture makes a difference
 
 
+def inputs(writer, conversation, wording):
+    return writer.lay_out(wording.messages(conversation, sees=True)).inputs()
+
+
 def test_control_tokens_stay_text_wherever_they_come_from(engine):
-    writer, sound = engine.pipeline.writer, Sound("x", np.zeros(1, np.float32))
+    writer, sound = engine.pipeline.vision_model, Sound("x", np.zeros(1, np.float32))
     controls = writer.template.tokenizer.get_added_vocab()
 
     def prompt(typed):
         turns = chat(typed, WIDE, sound).then(Turn.reply(typed)).then(Turn.question(typed))
-        wording = Wording(typed, typed, {sound.digest: typed})
-        return writer.template.inputs(turns, wording).input_ids[0].tolist()
+        wording = Wording(typed, typed, {sound.digest: Transcript(typed)})
+        return inputs(writer, turns, wording).input_ids[0].tolist()
 
     typed = "".join(controls)
     found = [[id_ for id_ in prompt(text) if id_ in controls.values()] for text in (typed, "Hi")]
@@ -104,10 +110,11 @@ def test_control_tokens_stay_text_wherever_they_come_from(engine):
 async def test_a_video_is_shown_as_its_frames(engine):
     clip = Clip("x", (WIDE.pixels, 255 - WIDE.pixels), (0, 1), 2, 9, 9)
     await engine.prepare(chat("", clip))
-    inputs = engine.pipeline.writer.template.inputs(chat("What?", clip), Wording("", "", {}))
-    prompt = engine.pipeline.writer.tokenizer.decode(inputs.input_ids[0].tolist(), False)
+    writer = engine.pipeline.vision_model
+    ids = inputs(writer, chat("What is this?", clip), Wording("", "", {})).input_ids
+    prompt = writer.tokenizer.decode(ids[0].tolist(), False)
     assert prompt.count("<see>") == 2 and "Frame from 00:01" in prompt
-    assert (await written(engine, chat("What?", clip)))[0] == inputs.input_ids.numel()
+    assert (await written(engine, chat("What is this?", clip)))[0] == ids.numel()
 
 
 @pytest.mark.parametrize("checkpoint", [write_qwen], ids=["qwen2.5-vl"], indirect=True)
@@ -124,12 +131,12 @@ async def test_a_text_only_engine_has_no_voices_and_does_not_speak(engine):
 def test_a_writer_with_no_chat_template_is_refused(checkpoint, tmp_path):
     shutil.copytree(checkpoint, tmp_path / "bare", ignore=shutil.ignore_patterns("*.jinja"))
     with pytest.raises(EngineError, match=r"bare: it has no chat template\.$"):
-        load_writer(str(tmp_path / "bare"), CPU, 1, 1, quiet)
+        load_writer(str(tmp_path / "bare"), True, CPU, 1, None, quiet)
 
 
 def test_a_model_of_the_wrong_kind_is_refused_in_one_line(tmp_path):
     (tmp_path / "config.json").write_text('{"model_type": "gpt2"}')
     with pytest.raises(EngineError, match=r"^Could not load .*GPT2Config.*ImageTextToText\.$"):
-        load_writer(str(tmp_path), CPU, 1, 1, quiet)
+        load_writer(str(tmp_path), True, CPU, 1, None, quiet)
     with pytest.raises(EngineError, match="it is a gpt2 model, and a listener must be a Whisper"):
         WhisperTranscriber(str(tmp_path), quiet)

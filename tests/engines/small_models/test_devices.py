@@ -19,6 +19,7 @@ from tests.engines.cascade.asking import ASSETS, ask, chat, engine_with, read
 SMALLER = {
     "listener": "openai/whisper-tiny",
     "writer": "HuggingFaceTB/SmolVLM2-256M-Video-Instruct",
+    "language_model": None,
 }
 T4 = Gpu("Tesla T4", 15 * 10**9, 7.5, 580)
 without_a_gpu = pytest.mark.skipif(
@@ -82,7 +83,7 @@ async def test_smaller_models_hear_see_and_speak_by_profile_alone(monkeypatch, d
     with closing(engine_with(**SMALLER, title="Small (mine)")) as engine:
         question = chat("", read(ASSETS / "lighthouse.jpg"), read(ASSETS / "what-is-this.mp3"))
         answer = await ask(engine, question, speak=True, max_tokens=16)
-        assert engine.pipeline.writer.keeps_prefixes == (device == CPU)
+        assert bool(engine.pipeline.prefixes.kept) == (device == CPU)
     assert engine.abilities.title == f"Small (mine), on the {device.name}"
     assert "kind of building" in answer.heard[0][1]
     assert "lighthouse" in answer.text.lower() and answer.of(Speech)
@@ -93,7 +94,7 @@ async def test_an_error_kills_the_engine_only_if_the_gpu_is_lost(cpu_engine, mon
     def fail(*_):
         raise RuntimeError("CUDA error")
 
-    monkeypatch.setattr(cpu_engine.pipeline.writer, "draft", fail)
+    monkeypatch.setattr(cpu_engine.pipeline.language_model, "lay_out", fail)
     monkeypatch.setattr(cpu_engine, "_device", Device("cuda", "Card", "bfloat16"))
     monkeypatch.setattr(cpu_engine, "failure", None)
     monkeypatch.setattr(torch.cuda, "synchronize", fail if is_lost else lambda: None)

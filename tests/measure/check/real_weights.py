@@ -16,7 +16,7 @@ from tests.measure.check.fp8 import linear_in_fp8
 
 @torch.no_grad()
 def main():
-    source = load_profile("cpu").writer
+    source = load_profile("cpu-large").writer
     processor = AutoProcessor.from_pretrained(source, do_image_splitting=False)
     model = AutoModelForImageTextToText.from_pretrained(source, dtype=torch.bfloat16)
     content = [{"type": "image"}, {"type": "text", "text": "Describe the picture at length."}]

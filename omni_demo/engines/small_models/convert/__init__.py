@@ -18,8 +18,8 @@ from omni_demo.engines.protocol import Progress
 from omni_demo.engines.small_models.checkpoints import CHECKPOINT_FILES
 from omni_demo.errors import EngineError, is_disk_full
 
-Kind = Literal["whisper", "smolvlm"]
-FORMATS = {"whisper": 2, "smolvlm": 1}  # raise one when its converter's output changes
+Kind = Literal["whisper", "smolvlm", "decoder"]
+FORMATS = {"whisper": 3, "smolvlm": 2, "decoder": 1}  # raise one when its output changes
 
 Model = TypeVar("Model")
 log = logging.getLogger(__name__)

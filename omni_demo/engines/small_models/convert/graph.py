@@ -7,12 +7,18 @@ from typing import Any
 
 import numpy as np
 import onnx
+import torch
 from onnx import helper, numpy_helper
 from safetensors import safe_open
 
 from omni_demo.engines.small_models.checkpoints import weight_files
 
 RUNTIME_DOMAIN = "com.microsoft"  # ONNX Runtime's own fused operators
+ROTATED_TOGETHER = 64  # neighbouring channels
+# Not 127: without VNNI, x86 adds two products in 16 bits, and 2 * 255 * 64 is the most that fits.
+WEIGHT_LEVELS = 64
+STEP, ZERO = np.array(1 / 127, np.float32), np.array(128, np.uint8)  # -1..1 as a byte
+TINY = np.array(1e-12, np.float32)
 
 
 def weight_reader(checkpoint: Path, tied: Mapping[str, str] = {}) -> Callable[[str], np.ndarray]:
@@ -28,24 +34,26 @@ def weight_reader(checkpoint: Path, tied: Mapping[str, str] = {}) -> Callable[[s
     def read(name: str) -> np.ndarray:
         name = name if name in homes else tied.get(name, name)
         with safe_open(homes[name], "pt") as file:
-            return file.get_tensor(name).float().numpy().copy()
+            return file.get_tensor(name).to(torch.float32, copy=True).numpy()
 
     return read
 
 
 class Graph:
-    def __init__(self, weight: Callable[[str], np.ndarray], longest_block: int = 128) -> None:
+    def __init__(self, weight: Callable[[str], np.ndarray]) -> None:
         self.weight = weight
-        self._longest_block = longest_block
-        self._graph = onnx.GraphProto(name="graph")
+        self._as_bytes: dict[str, tuple[str, str]] = {}
+        self._model = onnx.ModelProto(ir_version=10, graph=onnx.GraphProto(name="graph"))
+        self._graph = self._model.graph  # filled in place: a copy would double the memory
 
     def input(self, name: str, dtype: type, shape: list[int | str]) -> str:
         element = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
         self._graph.input.append(helper.make_tensor_value_info(name, element, shape))
         return name
 
-    def output(self, name: str) -> str:
-        self._graph.output.append(helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None))
+    def output(self, name: str, dtype: type = np.float32) -> str:
+        element = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+        self._graph.output.append(helper.make_tensor_value_info(name, element, None))
         return name
 
     def op(
@@ -72,37 +80,56 @@ class Graph:
         return self.op("LayerNormalization", rows, *self.affine(layer), epsilon=epsilon)
 
     def linear(self, rows: str, *layers: str, bias: bool = False) -> str:
-        """The named linear layers side by side, in 8 bits.
+        """The named linear layers side by side, as one plain multiplication of bytes.
 
-        Weights and activations both get a scale for each short block of a row. One scale for a
-        whole row would let a model's few huge activations flatten all the others.
+        Every processor has a quick kernel for that, but it allows only one scale for each row.
+        A model's few huge activations would then flatten all the others. So both sides are first
+        rotated alike, which spreads those out and leaves the product as it was (QuaRot, 2024).
         """
-        weight = np.concatenate([self.weight(f"{layer}.weight") for layer in layers])
-        width_out, width_in = weight.shape
-        block = math.gcd(width_in, self._longest_block)
-        blocks = weight.reshape(width_out, -1, block)
-        scales = np.maximum(np.abs(blocks).max(axis=-1), 1e-12) / 127  # (out, blocks)
-        levels = (np.rint(blocks / scales[..., None]) + 128).astype(np.uint8)
+        parts = [self.weight(f"{layer}.weight") for layer in layers]
+        rotation = _hadamard(math.gcd(parts[0].shape[1], ROTATED_TOGETHER))
+        slices = (part[at : at + 256] for part in parts for at in range(0, len(part), 256))
+        levels, scales = zip(*(_quantized(each, rotation) for each in slices), strict=True)
+        if rows not in self._as_bytes:
+            self._as_bytes[rows] = self._quantize(rows, rotation)
+        row_bytes, peaks = self._as_bytes[rows]
         product = self.fused(
-            "MatMulNBits",
-            rows,
-            levels,
-            scales,
-            K=width_in,
-            N=width_out,
-            bits=8,
-            block_size=block,
-            accuracy_level=4,  # multiply in int8
+            "MatMulIntegerToFloat",
+            *(row_bytes, np.concatenate(levels, axis=1), STEP, np.concatenate(scales), ZERO),
         )
+        product = self.op("Mul", product, peaks)
         if not bias:
             return product
         biases = np.concatenate([self.weight(f"{layer}.bias") for layer in layers])
         return self.op("Add", product, biases)
 
+    def _quantize(self, rows: str, rotation: np.ndarray) -> tuple[str, str]:
+        """The rotated rows as bytes, and each one's largest magnitude."""
+        blocks = self.op("Reshape", rows, np.array([-1, len(rotation)]))
+        rotated = self.op("Reshape", self.op("MatMul", blocks, rotation), self.op("Shape", rows))
+        peaks = self.op("ReduceMax", self.op("Abs", rotated), np.array([-1]))
+        peaks = self.op("Add", peaks, TINY)
+        return self.op("QuantizeLinear", self.op("Div", rotated, peaks), STEP, ZERO), peaks
+
     def save(self, path: Path) -> None:
         opsets = [helper.make_opsetid("", 21), helper.make_opsetid(RUNTIME_DOMAIN, 1)]
-        model = helper.make_model(self._graph, opset_imports=opsets, ir_version=10)
+        self._model.opset_import.extend(opsets)
         # The weights go beside the graph, which could not hold more than 2 GB.
         weights = path.with_suffix(".weights")
         weights.unlink(missing_ok=True)  # onnx would append to it
-        onnx.save(model, path, save_as_external_data=True, location=weights.name)
+        onnx.save(self._model, path, save_as_external_data=True, location=weights.name)
+
+
+def _hadamard(size: int) -> np.ndarray:
+    """An orthonormal matrix whose entries all have the same magnitude."""
+    places = np.arange(size)
+    signs = (-1.0) ** np.bitwise_count(places[:, None] & places)
+    return (signs / math.sqrt(size)).astype(np.float32)
+
+
+def _quantized(weight: np.ndarray, rotation: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """(out, in) weights as rotated (in, out) levels, and a scale for each output."""
+    rotated = (weight.reshape(-1, len(rotation)) @ rotation).reshape(weight.shape)
+    scales = (np.abs(rotated).max(axis=1) + TINY) / WEIGHT_LEVELS
+    rotated /= scales[:, None]
+    return np.rint(rotated, out=rotated).astype(np.int8).T.copy(), scales

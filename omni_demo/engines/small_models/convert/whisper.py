@@ -11,7 +11,6 @@ from transformers import AutoConfig, AutoTokenizer
 from omni_demo.engines.small_models.convert.graph import Graph, weight_reader
 
 EPSILON = 1e-5  # torch's default, which Whisper's norms keep
-LONGEST_BLOCK = 256  # the quickest, and Whisper's activations are even enough for it
 EMBEDDINGS = "model.decoder.embed_tokens"
 
 
@@ -110,8 +109,8 @@ def _feed_forward(graph: Graph, rows: str, layer: str) -> str:
 
 def convert(checkpoint: Path, destination: Path) -> None:
     config, weight = AutoConfig.from_pretrained(checkpoint), weight_reader(checkpoint)
-    encoder_graph(Graph(weight, LONGEST_BLOCK), config).save(destination / "encoder.onnx")
-    decoder_graph(Graph(weight, LONGEST_BLOCK), config).save(destination / "decoder.onnx")
+    encoder_graph(Graph(weight), config).save(destination / "encoder.onnx")
+    decoder_graph(Graph(weight), config).save(destination / "decoder.onnx")
     shutil.copyfile(checkpoint / "config.json", destination / "config.json")
     # Not copied: many fine-tuned checkpoints come with a vocabulary and merges alone.
     tokenizer = AutoTokenizer.from_pretrained(checkpoint).backend_tokenizer

@@ -1,0 +1,340 @@
+# Examples of each kind of question, model-labelled. A question is judged by how near it comes
+# to them in meaning, so none has to match.
+
+# About the latest file as a whole, or about the last answer.
+anything:
+  - What is this?
+  - What's that?
+  - What am I looking at?
+  - Describe it.
+  - Describe the picture in detail.
+  - Describe what you see.
+  - What does this photo show?
+  - What happens in the video?
+  - What is going on here?
+  - Tell me about this.
+  - Tell me more.
+  - And this one?
+  - What about these?
+  - Write a caption for it.
+  - Write a story about this.
+  - Make up a poem about the picture.
+  - Explain how it works.
+  - What is it used for?
+  - Are you sure?
+  - Why?
+  - Go on.
+  - What do you think of it?
+  - Can you identify this?
+  - What do you hear?
+  - What is this noise?
+  - Where does that sound come from?
+  - Give me alt text for this image.
+  - Describe the scene.
+  - What is in the image?
+  - Look at this!
+  - Is it safe to eat?
+  - How do I look after it?
+  - Tell me a fun fact about such a thing.
+  - And what about this one?
+  - What is in here?
+  - What is in this other photo?
+  - What sounds are in the recording?
+  - Describe the audio.
+  - Describe the foreground at length.
+  - Write a long tale about that.
+
+# About one thing that can be seen.
+looks:
+  - What colour is the car?
+  - What color are her shoes?
+  - How many people are in the photo?
+  - How many squares can you count?
+  - What is the man holding?
+  - What is she wearing?
+  - What is on the table?
+  - What is to the left of the lamp?
+  - Is there a bird in the picture?
+  - Is the door open or closed?
+  - What breed is the puppy?
+  - Which animal is in the video?
+  - What kind of tree is that?
+  - Which shape is the biggest?
+  - What changed between the two images?
+  - What is missing from the second photo?
+  - Which bar is the tallest?
+  - Which year is highest in the chart?
+  - Which product sold the least?
+  - Which quarter had the most visitors?
+  - Does the line go up or down?
+  - Which slice of the pie is largest?
+  - What appears first in the clip?
+  - What comes before the train?
+  - What do we see at the end of the video?
+  - Which direction does it move in?
+  - Something flashes by briefly. What was it?
+  - Is it day or night in the picture?
+  - What is in the background?
+  - Where is the child sitting?
+  - What is the boat made of?
+  - What does the logo look like?
+  - Is the page handwritten or typed?
+  - What is the person doing?
+  - Does he look happy?
+  - What food is on the plate?
+  - What brand is the bicycle in this image?
+  - What colour was it again?
+  - Where was this photo taken?
+  - What is flying overhead?
+  - What are they riding in?
+  - How old is the woman in the picture?
+  - What colours does it have?
+  - How many triangles are there?
+  - What colour is the heading?
+  - What object shows up for a second?
+  - What is behind it?
+  - Is it male or female?
+  - Is it a cat or a dog?
+  - Is it sunny there?
+  - What season is it there?
+  - What is the weather like in it?
+  - How big is it?
+  - How old does it look?
+  - How many wheels does it have?
+  - Are they indoors or outside?
+  - Is this a real one or a toy?
+  - Is it ripe?
+  - What species is it?
+  - Which day has the smallest column?
+
+# About what is written or said in a file.
+words:
+  - What is the total?
+  - How much did the milk cost?
+  - How much do I owe?
+  - What was I charged for delivery?
+  - When is the appointment?
+  - What is the deadline?
+  - What time does the train leave?
+  - Which gate do I go to?
+  - What is my booking reference?
+  - What is the serial number?
+  - What is the PIN?
+  - What's the network name?
+  - What is the address?
+  - What number should I call?
+  - Who is the letter from?
+  - Who signed it?
+  - What is the shop called?
+  - What is the title?
+  - What does the label say about storage?
+  - What is written on the sign?
+  - What does the badge say?
+  - Read the small print.
+  - How often should I take this medicine?
+  - What is the maximum dose?
+  - Does it contain nuts?
+  - When does it expire?
+  - What does the error message mean?
+  - Which dishes on the menu are vegetarian?
+  - What does he want me to do?
+  - What did she say about the budget?
+  - Who is calling?
+  - Where do they agree to meet?
+  - Who will order the parts?
+  - What do I need to bring?
+  - How many minutes does he say to wait?
+  - Which city does the speaker name?
+  - According to the narrator, why did it fail?
+  - Does she mention an email address?
+  - Which language is being spoken?
+  - How long is the notice period?
+  - Which room am I in?
+  - Which country is the guide talking about?
+  - Which table are we at?
+  - Which carriage is mine on the return trip?
+  - Which platform does it leave from?
+  - Which row are my tickets in?
+  - Which flight am I on?
+  - Which day is the party?
+  - On what day is the delivery?
+  - What time does he want me to be there?
+  - When should I pick her up?
+  - What is the most I can withdraw in a week?
+  - How many doses are allowed per day?
+  - How much salt is in a portion?
+  - How many calories does it have?
+  - Who is going to book the venue?
+  - Who is in charge of the launch?
+  - What is her name?
+  - Where did she put the parcel?
+  - What does he say to buy?
+  - What does she say is broken?
+  - What does the speaker say about prices?
+  - What does the voicemail say about the car?
+  - What does the sticker on the box say?
+  - What is printed on his shirt?
+  - What is the headline?
+  - Which company does the presenter mention?
+  - What is the name of the street on the sign?
+  - Where does the narrator say they are going?
+  - What is the registration number?
+  - Who has the most points?
+  - How much is the rent?
+  - What was the first thing he said?
+  - What is the cheapest dish?
+  - What do these two items cost together?
+
+# For the words of a file, made into other words.
+rework:
+  - Summarize this document.
+  - Give me a summary of the recording.
+  - What are the main points?
+  - List the action items from the meeting.
+  - What is this message about?
+  - Draft a reply to this.
+  - Translate this into Spanish.
+  - Translate it into French.
+  - Put what he says into German.
+  - Say that in Italian.
+  - Sum it up.
+  - Sum up the clip.
+  - Summarise the voice note.
+  - Can you summarise this recording for me?
+  - Summarise what she says.
+  - Shorten this voicemail to one line.
+  - Give me a short version of this audio.
+  - What is the gist?
+  - TL;DR please.
+  - Recap the call.
+  - What is the voicemail about?
+  - Write up the minutes of this meeting.
+  - Explain this letter in plain words.
+  - Turn this into a to-do list.
+  - Rewrite the message more formally.
+  - Write an answer to her.
+  - Transcribe it and give me just a summary.
+  - Translate the recording to Portuguese.
+  - Can you translate this voice message into Japanese?
+  - In Dutch, please.
+  - Give me a German translation.
+  - Translate what she said into Polish.
+  - How would that be in Chinese?
+  - Translate this text to French.
+
+# For all the words of a recording, as they were said.
+transcript:
+  - Transcribe it.
+  - Please transcribe the recording.
+  - Can you transcribe this voice note?
+  - Transcript, please.
+  - Give me the full transcript of the video.
+  - Write down what is said.
+  - Write out every word.
+  - Type this up for me.
+  - Take dictation.
+  - Convert this audio to text.
+  - Speech to text.
+  - What is being said?
+  - What does he say?
+  - What did she say?
+  - What are they saying in the clip?
+  - What does the recording say?
+  - What did I just say?
+  - What were the speaker's exact words?
+  - Repeat it word for word.
+  - Quote the message verbatim.
+  - I need subtitles for this.
+  - What words do you hear?
+  - What does the narrator say?
+  - Put this voicemail in writing.
+  - Transcribe this voicemail for me.
+  - Write out this message.
+  - What is spoken in the audio?
+  - What does the person in the recording say?
+  - Tell me exactly what was said.
+  - Read it back to me.
+  - What does the speaker say?
+  - What is the speaker saying in this audio?
+  - What is this voice message saying?
+  - Can you type the memo out?
+
+# For all the words of a recording, in English.
+english:
+  - Translate.
+  - Translate it, please.
+  - Translate the recording to English.
+  - Can you translate this voice message?
+  - Put it into English.
+  - In English, please.
+  - What does that mean in English?
+  - What is he saying, in English?
+  - Give me an English translation.
+  - I don't speak this language. What does it mean?
+  - Say it in English.
+  - English version?
+  - Translate this from Spanish.
+  - Translate the German into English.
+  - Interpret this for me.
+  - Translate what she said.
+  - Translate this voicemail into English for me.
+  - What does this say in English?
+  - Write it out in English.
+
+# Needs no file.
+chat:
+  - Hello!
+  - Thanks, that helps.
+  - How are you today?
+  - Who are you?
+  - My name is Sam and I live in Leeds.
+  - What did I tell you my sister is called?
+  - Do you remember my name?
+  - Tell me a joke.
+  - What is the capital of Peru?
+  - Who painted the Mona Lisa?
+  - Who was the first president of the United States?
+  - When did the Second World War end?
+  - How many legs does a spider have?
+  - How many metres are in a mile?
+  - What is the largest ocean?
+  - Which planet is closest to the sun?
+  - Why is the sea salty?
+  - What colour do you get by mixing red and yellow?
+  - What colour is a ripe banana?
+  - What is the boiling point of water?
+  - How do vaccines work?
+  - Which organ pumps blood?
+  - What is 17 times 6?
+  - If I have 12 apples and eat 5, how many are left?
+  - A ticket costs 9 euros. How much are four?
+  - Name three fruits.
+  - List five countries in Africa, and nothing else.
+  - Give me two tips for sleeping better.
+  - Write a haiku about autumn.
+  - Write a story about a dragon.
+  - Write an email asking my boss for a day off.
+  - Write a Python function that reverses a string.
+  - "Correct the grammar: he don't like it."
+  - "Make this more polite: send me the file now."
+  - "Change to the future tense: we eat at noon."
+  - How do you say good morning in Spanish?
+  - "Translate into English: ich habe Hunger."
+  - "Reply in German: what do cows drink?"
+  - What is the opposite of cold?
+  - What does ubiquitous mean?
+  - What should I cook tonight?
+  - How do I boil an egg?
+  - Recommend a good book.
+  - Will it rain tomorrow?
+  - What is in the news today?
+  - What time is it now?
+  - Explain gravity to a child.
+  - Who wrote Moby Dick?
+  - Who discovered penicillin?
+  - Name two large birds.
+  - Name some rivers in Europe.
+  - Which country has the most people?
+  - How many days are in a leap year?
+  - I get 2 pens at 3 pounds each and hand over 10. What is my change?
+  - "Put this in the plural: the child has a toy."

@@ -1,0 +1,80 @@
+"""Who answers: the model that sees, the language model, or a recording's transcript itself."""
+
+import re
+from dataclasses import dataclass
+
+from omni_demo.conversation import Conversation
+from omni_demo.engines.cascade.intent import LIKELY, SURE, Intent
+from omni_demo.engines.cascade.prompt import Wording, material
+from omni_demo.engines.speech.hearing import NOTHING_ASKED, Transcript, sounds
+from omni_demo.media import Clip, Document, Media, Picture, Sound
+
+PAGE_WORDS = 40  # more than label a chart or a street, whose meaning is in how they look
+
+
+@dataclass(frozen=True)
+class Question:
+    """A conversation, heard and read."""
+
+    conversation: Conversation  # each picture is followed by its lettering
+    wording: Wording
+    intent: Intent
+
+    @property
+    def files(self) -> list[Media]:
+        """What it is most likely about: the files of the latest turn that has any."""
+        return next(filter(None, map(material, reversed(self.conversation.turns))), [])
+
+    @property
+    def every_file(self) -> list[Media]:
+        return [media for turn in self.conversation.turns for media in material(turn)]
+
+
+def is_visual(media: Media) -> bool:
+    return isinstance(media, Picture | Clip)
+
+
+def needs_sight(question: Question) -> bool:
+    """The model that sees is given the words too, so in doubt it is the safer choice."""
+    intent, new_files = question.intent, material(question.conversation.turns[-1])
+    if not any(map(is_visual, question.every_file)):
+        return False
+    if not any(map(is_visual, question.files)):
+        return intent.looks > SURE and not new_files
+    if intent.chat > SURE and not new_files:
+        return False
+    # The more words there are to read, the surer it must be that the question is about looks.
+    text = " ".join(map(question.wording.words_in, new_files or question.every_file))
+    words = len(re.findall(r"[^\W\d]{2,}", text))
+    return intent.looks + intent.anything >= (1 - intent.chat) * SURE * min(1, words / PAGE_WORDS)
+
+
+def ready_reply(question: Question) -> str | None:
+    """A model makes something up about silence, and paraphrases what it is asked to copy."""
+    wording, intent, turn = question.wording, question.intent, question.conversation.turns[-1]
+    is_wordless = all(isinstance(m, Sound) and not wording.words_in(m) for m in turn.media)
+    if turn.media and is_wordless and intent.chat < SURE:
+        heard = [wording.transcripts[media.digest] for media in turn.media]
+        if not turn.text.strip() and not any(each.audible for each in heard):
+            return NOTHING_ASKED
+        return " ".join(dict.fromkeys(each.wordless for each in heard))
+
+    heard = _recordings_in_question(question.conversation, wording)
+    if intent.transcript > LIKELY:
+        return "\n\n".join(each.text for each in heard) or None
+    is_translated = any(each.is_translated for each in heard) and all(e.english for e in heard)
+    if intent.english > LIKELY and is_translated:
+        return "\n\n".join(each.english for each in heard)
+    return None
+
+
+def _recordings_in_question(conversation: Conversation, wording: Wording) -> list[Transcript]:
+    """Those of the latest turn with any words in its files, unless those are written ones."""
+    for turn in reversed(conversation.turns):
+        files = material(turn)
+        if turn is not conversation.turns[-1] and not any(isinstance(m, Document) for m in files):
+            files = list(turn.media)  # what was sent as a question can be asked about later
+        heard = [wording.transcripts[s.digest] for media, s in sounds(turn) if media in files]
+        if any(map(wording.words_in, files)) or (files and turn is conversation.turns[-1]):
+            return [each for each in heard if each.text]
+    return []
