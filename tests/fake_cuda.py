@@ -9,6 +9,9 @@ Tensors on the CPU stay real. Mixing the two raises, and so does `.item()` on th
 What is copied back from it is zeros.
 """
 
+from contextlib import contextmanager, nullcontext
+from unittest.mock import Mock, patch
+
 import torch
 from torch._subclasses import FakeTensor, FakeTensorMode
 from torch.utils._pytree import tree_leaves, tree_map_only
@@ -50,6 +53,14 @@ class FakeCuda(FakeTensorMode):
         if _is_fake(tensor):
             return tensor
         return FakeTensor(self, torch.empty_like(tensor, device="meta"), tensor.device)
+
+
+@contextmanager
+def fake_cuda_with_streams():
+    """For code that makes CUDA streams, which are mocks here."""
+    streams = patch.multiple(torch.cuda, Stream=Mock(), current_stream=Mock(), stream=nullcontext)
+    with streams, FakeCuda() as cuda:
+        yield cuda
 
 
 def move(module):

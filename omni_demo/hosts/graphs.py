@@ -58,6 +58,11 @@ class Graphed:
         return _Graph(inputs, outputs, graph.replay)
 
 
+def batch_sizes(most: int) -> list[int]:
+    """Those to capture. Largest first, so that the smaller graphs fit in memory already there."""
+    return [most, *(2**power for power in reversed(range((most - 1).bit_length())))]
+
+
 @contextmanager
 def side_stream(stream: torch.cuda.Stream | None) -> Iterator[None]:
     """For capturing, which the default stream cannot do, and for other set-up. None on a CPU.

@@ -1,15 +1,8 @@
-"""The GPU path's fixed shapes, on the CPU.
-
-A traced graph stands in for a CUDA graph. It has the same two traps: Python values are frozen when
-it is recorded, and each replay writes over the outputs of the last. Tracing also fails on any read
-of a tensor's value, which on a GPU would be a wait.
-"""
+"""The GPU path's fixed shapes, on the CPU."""
 
 import pytest
 import torch
-from torch.fx.experimental.proxy_tensor import make_fx
 
-from omni_demo.hosts import graphs
 from omni_demo.hosts.graphs import Graphed
 from tests.engines.omni.code2wav.speech import (
     EXACT,
@@ -20,20 +13,9 @@ from tests.engines.omni.code2wav.speech import (
     speak,
     speak_alone,
 )
+from tests.traced_graphs import record_a_trace
 
 pytestmark = pytest.mark.slow
-
-
-def record_a_trace(self, inputs):
-    with torch.inference_mode(False):
-        traced = make_fx(lambda *given: self._function(*given))(*(x.clone() for x in inputs))
-    outputs = traced(*inputs)
-
-    def replay():
-        for output, fresh in zip(outputs, traced(*inputs), strict=True):
-            output.copy_(fresh)
-
-    return graphs._Graph(inputs, outputs, replay)
 
 
 @pytest.fixture(scope="module", autouse=True)

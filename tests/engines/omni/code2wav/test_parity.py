@@ -5,11 +5,11 @@ from dataclasses import replace
 import pytest
 import torch
 
+from omni_demo.engines.omni.layer_weights import LayerWeights
 from omni_demo.engines.omni.qwen2_5.code2wav import noise
 from omni_demo.engines.omni.qwen2_5.code2wav import stream as stream_module
 from omni_demo.engines.omni.qwen2_5.code2wav.dit import DiT
 from omni_demo.engines.omni.qwen2_5.code2wav.solver import Solver
-from omni_demo.engines.omni.qwen2_5.code2wav.weights import Weights
 from omni_demo.measure.code2wav import reference_mel, reference_waveform
 from omni_demo.measure.random_omni.token2wav import BIGVGAN, DIT, random_token2wav
 from tests.engines.omni.code2wav.speech import (
@@ -51,7 +51,7 @@ def test_the_reference_is_what_transformers_makes_of_the_same_noise(
 def test_one_window_over_the_whole_utterance_gives_the_reference_mel(
     token2wav, speaker, solver, steps
 ):
-    weights = Weights(token2wav.state_dict(), torch.device("cpu"))
+    weights = LayerWeights(token2wav.state_dict(), torch.device("cpu"), "code2wav")
     config = token2wav.config.dit_config.to_dict()
     dit = DiT(config, weights, "code2wav_dit_model", Solver(solver, steps), torch.float32)
     codes = some_codes(48)

@@ -1,8 +1,5 @@
 """code2wav at real size, on fake `cuda` tensors."""
 
-from contextlib import nullcontext
-from unittest.mock import Mock
-
 import pytest
 import torch
 from transformers import Qwen2_5OmniToken2WavModel
@@ -10,17 +7,14 @@ from transformers.models.qwen2_5_omni.configuration_qwen2_5_omni import Qwen2_5O
 
 from omni_demo.engines.omni.qwen2_5.code2wav import Code2Wav
 from omni_demo.measure.random_omni.token2wav import random_voice
-from tests.fake_cuda import FakeCuda
+from tests.fake_cuda import fake_cuda_with_streams
 
 pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
-def cuda(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "Stream", Mock())
-    monkeypatch.setattr(torch.cuda, "current_stream", Mock())
-    monkeypatch.setattr(torch.cuda, "stream", nullcontext)
-    with FakeCuda() as cuda:
+def cuda():
+    with fake_cuda_with_streams() as cuda:
         yield cuda
 
 

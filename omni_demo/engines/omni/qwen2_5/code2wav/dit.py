@@ -15,11 +15,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from omni_demo.engines.omni.layer_weights import LayerWeights
 from omni_demo.engines.omni.qwen2_5.code2wav.layer import DiTLayer, Window, norm
 from omni_demo.engines.omni.qwen2_5.code2wav.solver import Solver
 from omni_demo.engines.omni.qwen2_5.code2wav.speaker import SpeakerEncoder
 from omni_demo.engines.omni.qwen2_5.code2wav.units import BLOCK_FRAMES, FRAMES_PER_CODE, MELS
-from omni_demo.engines.omni.qwen2_5.code2wav.weights import Weights
 
 GUIDANCE = 0.5
 BRANCHES = 2
@@ -30,7 +30,7 @@ class DiT:
     def __init__(
         self,
         config: Mapping[str, Any],
-        weights: Weights,
+        weights: LayerWeights,
         name: str,
         solver: Solver,
         dtype: torch.dtype,
@@ -128,7 +128,7 @@ class DiT:
         return Window(angle.cos().to(self.dtype), angle.sin().to(self.dtype), masks)
 
 
-def _embed_times(times: Tensor, weights: Weights, name: str, width: int) -> Tensor:
+def _embed_times(times: Tensor, weights: LayerWeights, name: str, width: int) -> Tensor:
     """(evaluations,) to (evaluations, width), as each layer's modulation takes it."""
     decay = -math.log(10_000) / (TIME_FREQUENCIES - 1)
     angle = 1000 * times[:, None] * torch.exp(torch.arange(TIME_FREQUENCIES) * decay)
@@ -137,7 +137,7 @@ def _embed_times(times: Tensor, weights: Weights, name: str, width: int) -> Tens
     return F.silu(weights.linear(f"{name}.2", width, width)(x))
 
 
-def _rotary_frequencies(config: Mapping[str, Any], weights: Weights, name: str) -> Tensor:
+def _rotary_frequencies(config: Mapping[str, Any], weights: LayerWeights, name: str) -> Tensor:
     """The published checkpoints store them; one saved by transformers 5 does not."""
     size = config["head_dim"]
     if name in weights:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from omni_demo.engines.omni.qwen2_5.code2wav.weights import Weights
+from omni_demo.engines.omni.layer_weights import LayerWeights
 
 NORM_EPSILON = 1e-6
 
@@ -26,7 +26,7 @@ class DiTLayer:
     def __init__(
         self,
         config: Mapping[str, Any],
-        weights: Weights,
+        weights: LayerWeights,
         name: str,
         index: int,
         time: Tensor,

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from omni_demo.engines.omni.layer_weights import LayerWeights
 from omni_demo.engines.omni.qwen2_5.code2wav.dit import DiT
 from omni_demo.engines.omni.qwen2_5.code2wav.solver import Solver, SolverName, noise
 from omni_demo.engines.omni.qwen2_5.code2wav.stream import SHAPES, Chunk, Progress, Stream, Voice
@@ -19,21 +19,15 @@ from omni_demo.engines.omni.qwen2_5.code2wav.units import (
     SAMPLES_PER_FRAME,
 )
 from omni_demo.engines.omni.qwen2_5.code2wav.vocoder import Vocoder
-from omni_demo.engines.omni.qwen2_5.code2wav.weights import Weights
-from omni_demo.hosts.graphs import Graphed, side_stream
+from omni_demo.engines.omni.streaming import StreamDecoder
+from omni_demo.hosts.graphs import Graphed, batch_sizes, side_stream
 
 KEPT_MEL_FRAMES = max(shape.vocoder_frames for shape in SHAPES)
 CROSSFADE_SAMPLES = SAMPLES_PER_FRAME
-# Above the thinker's and the talker's. A chunk is some ten thousand short kernels in series, and
-# each would otherwise queue behind their long ones while someone waits for sound.
-PRIORITY = -1
 
 
-class Code2Wav:
-    """Holds the weights. Each answer's state is in its `Stream`. Use it from one thread at a time.
-
-    `config` is the checkpoint's `token2wav_config`, and `weights` lack the `token2wav.` prefix.
-    """
+class Code2Wav(StreamDecoder[Stream]):
+    """`config` is the checkpoint's `token2wav_config`, and `weights` lack that part's prefix."""
 
     @torch.inference_mode()
     def __init__(
@@ -48,13 +42,9 @@ class Code2Wav:
         max_batch: int = 8,
     ) -> None:
         _check_units(config)
-        if max_batch < 1:
-            raise ValueError(f"max_batch must be at least 1, not {max_batch}.")
-        self._max_batch = max_batch
-        self._device = device = torch.device(device)
-        self._cuda_stream = torch.cuda.Stream(device, PRIORITY) if device.type == "cuda" else None
+        super().__init__(device, max_batch)
         with side_stream(self._cuda_stream):
-            tensors = Weights(weights, device)
+            tensors = LayerWeights(weights, self._device, "code2wav")
             self._dit = DiT(
                 config["dit_config"], tensors, "code2wav_dit_model", Solver(solver, steps), dtype
             )
@@ -89,7 +79,6 @@ class Code2Wav:
         return Stream(voice, seed, self.codebook_size, self._start)
 
     def warm_up(self) -> None:
-        """Make the first user's first chunk as quick as any. No other thread may use the GPU."""
         voice = self.voice(torch.zeros(1, self._cond_size), torch.zeros(1, BLOCK_FRAMES, MELS))
         if self._cuda_stream is not None:
             self._capture_graphs(voice)
@@ -97,27 +86,8 @@ class Code2Wav:
         stream.feed([0] * 2 * BLOCK_CODES)
         self.step([stream])
 
-    @torch.inference_mode()
-    def step(self, streams: Sequence[Stream]) -> list[Tensor]:
-        """Make the first stream's next chunk, and that of any others that can share its batch.
-
-        Returns float32 samples on the CPU for each stream: none for one that was not served.
-        If this raises, no stream has changed.
-        """
-        if not streams:
-            return []
-        chunks = {stream: stream.next_chunk() for stream in streams}
-        alike = [stream for stream in chunks if chunks[stream].shape == chunks[streams[0]].shape]
-        batch = {stream: chunks[stream] for stream in alike[: self._max_batch]}
-        with nullcontext() if self._cuda_stream is None else torch.cuda.stream(self._cuda_stream):
-            made = self._make(batch)
-        sounds = {}
-        for stream, (sound, progress) in made.items():
-            stream.advance(progress)
-            sounds[stream] = sound
-        return [sounds.pop(stream, torch.empty(0)) for stream in streams]
-
-    def _make(self, batch: Mapping[Stream, Chunk]) -> dict[Stream, tuple[Tensor, Progress]]:
+    def _make(self, streams: Sequence[Stream]) -> dict[Stream, tuple[Tensor, Progress]]:
+        batch = {stream: stream.next_chunk() for stream in streams}
         windows, pasts = self._solve(*self._solver_inputs(batch))
         # Copies: a view would be overwritten by the next replay, or keep the whole batch alive.
         kept = [past.clone() for past in pasts]
@@ -165,10 +135,8 @@ class Code2Wav:
 
     @torch.inference_mode()
     def _capture_graphs(self, voice: Voice) -> None:
-        powers_of_two = [2**power for power in range((self._max_batch - 1).bit_length())]
         with side_stream(self._cuda_stream):
-            # Largest first, so that the smaller graphs fit in memory that is already there.
-            for rows in reversed([*powers_of_two, self._max_batch]):
+            for rows in batch_sizes(self._max_batch):
                 for shape in reversed(SHAPES):
                     frames = shape.window_blocks * BLOCK_FRAMES
                     chunk = Chunk(shape, [0] * (frames // FRAMES_PER_CODE), 0, frames, 0, 0)

@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from omni_demo.engines.omni.layer_weights import Layer, LayerWeights
 from omni_demo.engines.omni.qwen2_5.code2wav.units import MELS
-from omni_demo.engines.omni.qwen2_5.code2wav.weights import Layer, Weights
 
 
 class SpeakerEncoder:
-    def __init__(self, config: Mapping[str, Any], weights: Weights, name: str) -> None:
+    def __init__(self, config: Mapping[str, Any], weights: LayerWeights, name: str) -> None:
         first, *middle, last = zip(
             config["enc_channels"], config["enc_kernel_sizes"], config["enc_dilations"], strict=True
         )
@@ -44,7 +44,7 @@ class _Res2Block:
     def __init__(
         self,
         config: Mapping[str, Any],
-        weights: Weights,
+        weights: LayerWeights,
         name: str,
         width: int,
         kernel: int,
@@ -70,7 +70,7 @@ class _Res2Block:
 
 
 def _time_delay(
-    weights: Weights, name: str, inputs: int, outputs: int, kernel: int = 1, dilation: int = 1
+    weights: LayerWeights, name: str, inputs: int, outputs: int, kernel: int = 1, dilation: int = 1
 ) -> Layer:
     conv = weights.conv(f"{name}.conv", inputs, outputs, kernel, dilation=dilation)
     reach = kernel // 2 * dilation

@@ -1,6 +1,5 @@
 """One answer's speech in the making: its codes, how far it has got, and where to cut next."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -8,6 +7,7 @@ import torch
 from torch import Tensor
 
 from omni_demo.engines.omni.qwen2_5.code2wav.units import BLOCK_CODES, BLOCK_FRAMES, FRAMES_PER_CODE
+from omni_demo.engines.omni.streaming import CodeStream
 
 # Blocks that each chunk settles; the last figure repeats. Small chunks come soon and large ones
 # are cheap. The plan is fixed, since cutting elsewhere would change the sound a little.
@@ -64,48 +64,21 @@ class Chunk:
     spoken_frames: int  # where this chunk's sound ends
 
 
-class Stream:
-    """Feed it codes, and pass it to `Code2Wav.step` whenever it is ready."""
-
+class Stream(CodeStream[int, Progress]):
     def __init__(self, voice: Voice, seed: int, codebook_size: int, progress: Progress) -> None:
+        super().__init__(codebook_size, progress)
         self.voice = voice
         self.seed = seed
-        self.progress = progress
-        self._codebook_size = codebook_size
-        self._codes: list[int] = []  # those not yet settled
-        self._ended = False
-
-    def feed(self, codes: Sequence[int]) -> None:
-        if self._ended:
-            raise ValueError("This speech has ended, and takes no more codes.")
-        for code in codes:
-            # On a GPU a bad index would take down every conversation, and not only this one.
-            if not 0 <= code < self._codebook_size:
-                raise ValueError(f"Code {code} is outside the codebook of {self._codebook_size}.")
-        self._codes.extend(codes)
-
-    def end(self) -> None:
-        self._ended = True
 
     @property
-    def ready(self) -> bool:
-        """Whether a chunk can be made now."""
-        if self._ended:
-            return not self.done
-        return len(self._codes) >= self._window_codes
-
-    @property
-    def done(self) -> bool:
-        """Whether the speech has ended, and all its sound has been given out."""
-        return self._ended and not self._codes
+    def shape(self) -> Shape:
+        return self.next_chunk().shape
 
     @property
     def _window_codes(self) -> int:
         return chunk_shape(self.progress.chunks).window_blocks * BLOCK_CODES
 
     def next_chunk(self) -> Chunk:
-        if not self.ready:
-            raise ValueError("This stream is not ready: it waits for codes, or is done.")
         codes = self._codes[: self._window_codes]
         padding = self._window_codes - len(codes)
         first = self.progress.settled_frames

@@ -13,8 +13,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from omni_demo.engines.omni.layer_weights import LayerWeights
 from omni_demo.engines.omni.qwen2_5.code2wav.units import MELS
-from omni_demo.engines.omni.qwen2_5.code2wav.weights import Weights
 
 DECIBELS_PER_NEPER = 20 / math.log(10)
 REFERENCE_DB = 20
@@ -23,7 +23,7 @@ FILTER_TAPS = 12
 
 
 class Vocoder:
-    def __init__(self, config: Mapping[str, Any], weights: Weights, name: str) -> None:
+    def __init__(self, config: Mapping[str, Any], weights: LayerWeights, name: str) -> None:
         width = config["upsample_initial_channel"]
         self._input = weights.conv(f"{name}.conv_pre", MELS, width, 7, padding=3)
         self._stages = []
@@ -46,7 +46,7 @@ class _Stage:
     """Raises the rate and halves the width, then averages residual blocks of several reaches."""
 
     def __init__(
-        self, config: Mapping[str, Any], weights: Weights, name: str, index: int, width: int
+        self, config: Mapping[str, Any], weights: LayerWeights, name: str, index: int, width: int
     ) -> None:
         rate, kernel = config["upsample_rates"][index], config["upsample_kernel_sizes"][index]
         self._upsample = partial(
@@ -72,7 +72,7 @@ class _Stage:
 
 class _ResidualBlock:
     def __init__(
-        self, weights: Weights, name: str, width: int, kernel: int, dilations: Sequence[int]
+        self, weights: LayerWeights, name: str, width: int, kernel: int, dilations: Sequence[int]
     ) -> None:
         conv = partial(weights.conv, inputs=width, outputs=width, kernel=kernel)
         self._units = [
@@ -94,7 +94,7 @@ class _ResidualBlock:
 class _Snake:
     """x + sin(ax)^2 / b, at twice the rate so that the harmonics it adds do not alias."""
 
-    def __init__(self, weights: Weights, name: str, width: int) -> None:
+    def __init__(self, weights: LayerWeights, name: str, width: int) -> None:
         self._frequency = weights.take(f"{name}.act.alpha", width).exp()[:, None]
         self._gain = 1 / (weights.take(f"{name}.act.beta", width).exp()[:, None] + 1e-9)
         taps = _half_band_filter().to(weights.device)

@@ -11,9 +11,10 @@ from torch.nn import functional as F
 Layer = Callable[[Tensor], Tensor]
 
 
-class Weights:
-    def __init__(self, tensors: Mapping[str, Tensor], device: torch.device) -> None:
+class LayerWeights:
+    def __init__(self, tensors: Mapping[str, Tensor], device: torch.device, part: str) -> None:
         self.device = device
+        self._part = part
         self._tensors = tensors
         self._unused = set(tensors)
 
@@ -22,11 +23,11 @@ class Weights:
 
     def take(self, name: str, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
         if name not in self._tensors:
-            raise ValueError(f"The checkpoint lacks the code2wav weight {name}.")
+            raise ValueError(f"The checkpoint lacks the {self._part} weight {name}.")
         tensor = self._tensors[name]
         if tensor.shape != shape:
             raise ValueError(
-                f"The code2wav weight {name} has shape {tuple(tensor.shape)}, "
+                f"The {self._part} weight {name} has shape {tuple(tensor.shape)}, "
                 f"but the configuration calls for {shape}."
             )
         self._unused.discard(name)
@@ -51,9 +52,13 @@ class Weights:
         weight, bias = self.affine(name, outputs, inputs, kernel)
         return partial(F.conv1d, weight=weight, bias=bias, **options)
 
+    def rms_norm(self, name: str, width: int, eps: float, dtype: torch.dtype) -> Layer:
+        weight = self.take(f"{name}.weight", width, dtype=dtype)
+        return partial(F.rms_norm, normalized_shape=[width], weight=weight, eps=eps)
+
     def check_all_used(self) -> None:
         if self._unused:
             raise ValueError(
-                f"code2wav has no place for {len(self._unused)} of the checkpoint's weights, "
+                f"{self._part} has no place for {len(self._unused)} of the checkpoint's weights, "
                 f"such as {min(self._unused)}."
             )
