@@ -132,7 +132,7 @@ def test_telemetry_is_off_whichever_is_imported_first(first):
     assert (variables["VLLM_NO_USAGE_STATS"], variables["RAY_USAGE_STATS_ENABLED"]) == ("1", "0")
 
 
-def supported_pythons():
+def supported_pythons(versions=PROJECT["requires-python"]):
     """Oldest first. pyenv's are out of uv's sight unless they are selected."""
     pyenv = Path(os.environ.get("PYENV_ROOT", "~/.pyenv")).expanduser()
     folders = [*map(str, pyenv.glob("versions/*/bin")), os.environ["PATH"]]
@@ -140,7 +140,7 @@ def supported_pythons():
         *(find_uv_bin(), "python", "list", "cpython", "--only-installed", "--output-format=json"),
         env=os.environ | {"PATH": os.pathsep.join(folders)},
     )
-    supported = SpecifierSet(PROJECT["requires-python"])
+    supported = SpecifierSet(versions)
     found = [
         (each["version_parts"]["minor"], each["path"])
         for each in json.loads(listing)

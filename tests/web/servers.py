@@ -75,9 +75,9 @@ def in_thread(*, profile=PROFILE, galleries=(BUILT_IN_GALLERIES,), load=None, ad
 
 
 @contextmanager
-def as_process(*arguments, env=None, cwd=ROOT):
+def as_process(*arguments, env=None, cwd=ROOT, python=sys.executable):
     with tempfile.NamedTemporaryFile() as log:
-        command = [sys.executable, *map(str, arguments)]
+        command = [python, *map(str, arguments)]
         process = subprocess.Popen(command, stdout=log, stderr=log, cwd=cwd, env=env)
         output = Path(log.name).read_text
 
