@@ -4,7 +4,7 @@ import json
 from dataclasses import asdict
 
 from omni_demo.cli.options import HostEngine, Json, TextOnly
-from omni_demo.engines.choosing import AT_ONCE_MS, PLAYBACK_MS, Offer, offers, pick
+from omni_demo.engines.choosing import AT_ONCE_MS, PLAYBACK_MS, Offer, offers, pick, worth_trying
 from omni_demo.hosts.gpu import find_gpu
 from omni_demo.terminal import show_table
 
@@ -35,7 +35,7 @@ def models(
             for offer in listed
         ],
     )
-    print(f"\nWith no --model: {default}, because {why}.")
+    print(f"\nWith no --model: {default}, because {why}.", *worth_trying(listed), sep="\n")
 
 
 def _fits(offer: Offer) -> str:

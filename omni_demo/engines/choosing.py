@@ -21,6 +21,11 @@ PREFERRED = {
     "qwen2.5-omni-3b": 6.9,
 }
 FALLBACK = "cpu"
+# Named where they fit, but not picked until they have run on their published weights.
+UNTRIED = ("qwen3-omni-30b", "qwen3-omni-30b-fp8")
+LISTED = tuple(
+    dict.fromkeys([FALLBACK, *PREFERRED, *UNTRIED, *BUILT_IN])
+)  # each model's best first
 
 # Memory bandwidth in GB/s, which sets the speed of a decode step. The first match counts.
 BANDWIDTHS = {
@@ -74,8 +79,8 @@ def profile_for(
         raise InputError("--base is the base of a fine-tune: name that with --model.")
     if not model:
         gpu = find_gpu()
-        model, why = pick(offers(gpu, text_only, host), gpu)
-        remarks.append(f"Using the profile {model}, because {why}.")
+        model, why = pick(listed := offers(gpu, text_only, host), gpu)
+        remarks += [f"Using the profile {model}, because {why}.", *worth_trying(listed)]
     if kind_of(model) in ("folder", "hub"):
         profile, remarks = _for_checkpoint(_absolute(model), base, text_only, host)
     else:
@@ -88,11 +93,13 @@ def profile_for(
 
 def offers(gpu: Gpu | None, text_only: bool = False, host: HostName | None = None) -> list[Offer]:
     listed = []
-    for name in dict.fromkeys([FALLBACK, *PREFERRED, *BUILT_IN]):
+    for name in LISTED:
         profile = _loaded(name, text_only, host)
         hosted = profile if isinstance(profile, HostedProfile) else None
         needs = hosted.least_gigabytes if hosted else None
         reason = obstacle(hosted, gpu) if hosted else None
+        if host == "torch" and getattr(load_profile(name), "host", None) == "vllm":
+            reason = "it runs only on vLLM"
         code_ms = estimated_code_ms(name, gpu) if gpu and not (reason or text_only) else None
         runs_on = host_for(hosted, gpu) if hosted and not reason else None
         listed.append(Offer(name, profile.title, profile.licence, needs, reason, runs_on, code_ms))
@@ -123,6 +130,16 @@ def pick(listed: list[Offer], gpu: Gpu | None) -> tuple[str, str]:
         if gpu
         else "there is no NVIDIA GPU",
     )
+
+
+def worth_trying(listed: list[Offer]) -> list[str]:
+    """A line to tell the user, if a newer model than any that is picked would fit."""
+    if not (names := [one.name for one in listed if one.name in UNTRIED and not one.obstacle]):
+        return []
+    return [
+        "The newer Qwen3-Omni would fit too, but has not yet been run on its published weights. "
+        f"To try it, give --model {' or '.join(names)}."
+    ]
 
 
 def _by_speed(fitting: list[Offer]) -> tuple[Offer, str]:
@@ -208,7 +225,7 @@ def _base_model(base: str) -> str:
 
 
 def _profiles_of(model: str) -> list[str]:
-    return [name for name in BUILT_IN if _model_of(name) == model]
+    return [name for name in LISTED if _model_of(name) == model]
 
 
 def _model_of(name: str) -> str | None:

@@ -23,6 +23,7 @@ TOP_FILES = ("Dockerfile", "LICENSE", "README.md", "app.py", "pyproject.toml", "
 PROFILES = (
     *("cpu", "cpu-large", "granite-speech-3.3-2b", "granite-speech-3.3-8b", "qwen2.5-omni-3b"),
     *("qwen2.5-omni-7b", "qwen2.5-omni-7b-awq", "qwen2.5-omni-7b-fp8"),
+    *("qwen3-omni-30b", "qwen3-omni-30b-fp8"),
 )
 PACKAGE_FILES = (
     "**/*.py",

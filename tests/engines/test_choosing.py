@@ -47,6 +47,23 @@ def test_the_time_of_a_code_is_estimated_for_known_cards_alone(card, name, code_
     assert estimated_code_ms(name, Gpu(card, 0, 9.0, 580)) == code_ms
 
 
+@pytest.mark.parametrize(
+    ("report", "host", "named"),
+    [
+        ("NVIDIA H200, 143000, 9.0, 580.65.06", None, "qwen3-omni-30b or qwen3-omni-30b-fp8"),
+        ("NVIDIA L40S, 45400, 8.9, 595.10", None, "qwen3-omni-30b-fp8"),
+        ("NVIDIA A100-SXM4-40GB, 40000, 8.0, 595.10", None, None),
+        ("NVIDIA H200, 143000, 9.0, 580.65.06", "torch", None),
+    ],
+)
+def test_qwen3_is_named_where_it_fits_and_never_picked(tmp_path, monkeypatch, report, host, named):
+    pretend_gpu(report, tmp_path, monkeypatch)
+    profile, remarks = profile_for(None, host=host)
+    assert profile.model == "Qwen/Qwen2.5-Omni-7B"
+    tips = [remark.partition("--model ")[2] for remark in remarks if "Qwen3" in remark]
+    assert tips == ([f"{named}."] if named else [])
+
+
 def test_a_gpu_whose_free_memory_is_unknown_is_named(tmp_path, monkeypatch, caplog):
     pretend_gpu("NVIDIA A100, [N/A], 8.0, 580.65.06", tmp_path, monkeypatch)
     assert profile_for(None)[0] == load_profile("cpu")

@@ -16,7 +16,7 @@ from omni_demo.engines.omni.context_budget import ContextBudget
 from omni_demo.engines.omni.job import Job
 from omni_demo.engines.omni.loading import Loaded
 from omni_demo.engines.omni.qwen2_5.checkpoint import Checkpoint
-from omni_demo.engines.omni.qwen2_5.memory import omni_parts
+from omni_demo.engines.omni.qwen2_5.memory import Qwen25Parts
 from omni_demo.engines.omni.qwen2_5.prompt import Prompter
 from omni_demo.engines.omni.scheduling import Scheduler
 from omni_demo.engines.omni.transcript_fallback import TranscriptFallback
@@ -46,7 +46,7 @@ class OmniEngine:
         checkpoint = Checkpoint(profile, progress)
         for line in checkpoint.sources.account():
             log.warning("%s", line)
-        self.plan = fitted_plan(profile, omni_parts(checkpoint.config, profile), gpu)
+        self.plan = fitted_plan(profile, Qwen25Parts(checkpoint.config, profile), gpu)
         checkpoint.download()
         self._prompter = Prompter(checkpoint.processor, profile)
         self.abilities = Abilities(

@@ -7,7 +7,7 @@ import pytest
 from transformers import Qwen2_5OmniConfig
 
 from omni_demo.engines.choosing import FALLBACK, PREFERRED, offers, pick
-from omni_demo.engines.omni.qwen2_5.memory import omni_parts
+from omni_demo.engines.omni.qwen2_5.memory import Qwen25Parts
 from omni_demo.errors import EngineError
 from omni_demo.hosts.gpu import Gpu
 from omni_demo.hosts.memory import GB, fitted_plan, smallest_plan
@@ -21,7 +21,7 @@ from tests.shared import needs_shared
 @cache
 def sized(name, text_only=False):
     profile = changed(load_profile(name), text_only=text_only)
-    return profile, omni_parts(Qwen2_5OmniConfig.from_dict(real_size_config(name)), profile)
+    return profile, Qwen25Parts(Qwen2_5OmniConfig.from_dict(real_size_config(name)), profile)
 
 
 def card(gigabytes):
@@ -48,7 +48,7 @@ def test_weights_and_caches_are_planned_to_the_byte(engine):
 @pytest.mark.slow
 def test_the_sizes_used_here_are_the_published_ones(name):
     profile, parts = sized(name)
-    published = omni_parts(Qwen2_5OmniConfig.from_dict(published_config(name)), profile)
+    published = Qwen25Parts(Qwen2_5OmniConfig.from_dict(published_config(name)), profile)
     assert parts(4096, 2) == published(4096, 2)
 
 

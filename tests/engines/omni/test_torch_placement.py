@@ -13,7 +13,7 @@ from torch.nn.attention import bias
 from transformers import Qwen2_5OmniConfig, Qwen2_5OmniForConditionalGeneration
 
 from omni_demo.engines.omni.qwen2_5 import torch_model
-from omni_demo.engines.omni.qwen2_5.memory import STAGE_GRAPH_BYTES, omni_parts
+from omni_demo.engines.omni.qwen2_5.memory import STAGE_GRAPH_BYTES, Qwen25Parts
 from omni_demo.hosts.gpu import Gpu
 from omni_demo.hosts.graphs import Graphed
 from omni_demo.hosts.memory import GB, fitted_plan
@@ -81,7 +81,7 @@ def checkpoint():
 
 @pytest.fixture(scope="module")
 def plan(checkpoint):
-    return fitted_plan(PROFILE, omni_parts(checkpoint.config, PROFILE), Gpu("", 80 * GB, 9, 580))
+    return fitted_plan(PROFILE, Qwen25Parts(checkpoint.config, PROFILE), Gpu("", 80 * GB, 9, 580))
 
 
 @pytest.fixture
@@ -163,7 +163,7 @@ def test_the_talker_waits_only_for_each_code_and_keeps_to_its_plan(cuda, checkpo
 @pytest.mark.parametrize(("name", "text_only"), [(NAME, False), ("qwen2.5-omni-3b", True)])
 def test_the_plan_is_for_one_answer_and_within_what_the_profile_states(name, text_only):
     profile = load_profile(name).model_copy(update={"host": "torch", "text_only": text_only})
-    parts = omni_parts(Qwen2_5OmniConfig.from_dict(real_size_config(name)), profile)
+    parts = Qwen25Parts(Qwen2_5OmniConfig.from_dict(real_size_config(name)), profile)
     plan = fitted_plan(profile, parts, Gpu("", 80 * GB, 9, 580))
     assert (plan.answers_at_once, plan.cache_tokens) == (1, profile.context_tokens)
     assert 0 <= profile.least_gigabytes - plan.total_bytes / GB < 1
