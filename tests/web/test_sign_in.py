@@ -125,6 +125,31 @@ def test_the_page_asks_for_the_key_once_and_then_works(browser, keyed):
         assert KEY not in str(tab.context.cookies())
 
 
+@pytest.mark.slow
+def test_an_open_page_asks_again_when_the_password_changes_and_keeps_its_draft(browser):
+    def sign_in(password):
+        tab.get_by_label("User name").fill(USER, timeout=120_000)
+        tab.get_by_label("Password").fill(password)
+        tab.keyboard.press("Enter")
+
+    with in_thread(auth=(USER, PASSWORD)) as server, new_tab(browser) as tab:
+        tab.goto(server.url)
+        sign_in(PASSWORD)
+        visitor = Visitor(tab)
+        visitor.wait_for_connection()
+        visitor.box.fill("Half a thought")
+        server.demo.close()
+        port = httpx.URL(server.url).port
+        server.demo.launch(auth=(USER, "new"), server_port=port, prevent_thread_lock=True)
+        sign_in(PASSWORD)
+        expect(tab.get_by_role("alert")).to_contain_text("is wrong")
+        tab.goto(tab.url)  # as Enter in the address bar, or a restored tab, asks for it
+        sign_in("new")
+        visitor.wait_for_connection()
+        expect(visitor.box).to_have_value("Half a thought")
+        visitor.ask("Hello")
+
+
 def test_the_key_as_a_bearer_opens_the_page_too(keyed):
     assert refused(keyed, [*FOR_PROGRAMS, "", "page/main.js"], headers=BEARER) == []
 

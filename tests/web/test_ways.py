@@ -139,11 +139,20 @@ def signed_in_visitor(browser, server):
 
 
 def test_a_photo_a_video_and_a_voice_note_get_a_spoken_answer_in_chromium(browser, running):
+    heard = []
+
+    def listen(socket):
+        socket.on("framereceived", lambda frame: heard.append(frame))
+
     with signed_in_visitor(browser, running) as visitor:
         visitor.ask("What are these?", PHOTO, VIDEO, VOICE, seconds=120)
         expect(visitor.answer).to_have_text("A short answer.")
-        visitor.page.wait_for_function("sounds.filter((sound) => sound.peak > 0.1).length > 1")
-        visitor.page.get_by_text("Use via API").dispatch_event("click")
+        visitor.wait_for_speech(0.2)
+        assert max(sound["peak"] for sound in visitor.sounds()) > 0.1
+        visitor.tab.on("websocket", listen)
+        visitor.press("Live talk")
+        eventually(lambda: visitor.tab.wait_for_timeout(50) or heard, 60)
+        visitor.page.get_by_text("Use via API").click()
         docs = visitor.page.locator(".api-docs")
         expect(docs).to_contain_text(f'Client("{running.url.rstrip("/")}')
         expect(docs).to_contain_text("1 API endpoint")
@@ -167,7 +176,7 @@ def test_a_reload_shows_the_edits_on_the_same_engine_behind_the_same_sign_in(bro
     with signed_in_visitor(browser, running) as visitor:
         demo.write_text(demo.read_text().replace('title="', 'title="Edited '))
         app.write_text(app.read_text().replace("\nif __name__ ==", control))
-        expect(visitor.page.get_by_text("Added")).to_be_attached(timeout=120_000)
+        expect(visitor.page.get_by_text("Added")).to_be_visible(timeout=120_000)
         assert visitor.tab.title().startswith("Edited")
     with signed_in_visitor(browser, running) as visitor:
         visitor.ask("What is this?", PHOTO, seconds=120)
