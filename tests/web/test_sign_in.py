@@ -132,7 +132,11 @@ def test_an_open_page_asks_again_when_the_password_changes_and_keeps_its_draft(b
         tab.get_by_label("Password").fill(password)
         tab.keyboard.press("Enter")
 
-    with in_thread(auth=(USER, PASSWORD)) as server, new_tab(browser) as tab:
+    declined = {"username": "", "password": ""}  # the browser's own prompt, which leaves the form
+    with (
+        in_thread(auth=(USER, PASSWORD)) as server,
+        new_tab(browser, http_credentials=declined) as tab,
+    ):
         tab.goto(server.url)
         sign_in(PASSWORD)
         visitor = Visitor(tab)
