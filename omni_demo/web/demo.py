@@ -47,7 +47,6 @@ from omni_demo.web.ui.page import HEAD, THEME, Page
 QUEUE_SLOTS = 2 * MAX_CHATS + MAX_CALLS + 100
 QUEUE_POLL_SECONDS = 0.01
 SHARE_USER = "guest"
-# Gradio would redraw its components in place, under the page's own scripts.
 RELOAD_SCRIPT = """<script>
 new EventSource("gradio_api/dev/reload").addEventListener("reload", () => location.reload());
 </script>"""
@@ -56,6 +55,8 @@ new EventSource("gradio_api/dev/reload").addEventListener("reload", () => locati
 class Demo(gr.Blocks):
     def __init__(self, setup: server.Setup, folder: ServerFolder) -> None:
         super().__init__(title="Omni Demo", analytics_enabled=False, fill_width=True)
+        # In dev mode Gradio would redraw its components in place, under the page's own scripts.
+        self.reloads, self.dev_mode = self.dev_mode, False
         self.setup = setup
         self._folder = folder
         self._chosen_access = setup.access  # before any launch has added to it
@@ -177,7 +178,7 @@ class Demo(gr.Blocks):
             "mcp_server": False,
             "pwa": False,
             **given,
-            "head": HEAD + (RELOAD_SCRIPT if self.dev_mode else "") + given.get("head", ""),
+            "head": HEAD + (RELOAD_SCRIPT if self.reloads else "") + given.get("head", ""),
             "ssr_mode": False,  # Node would stand in front of the guard
         }
 
@@ -206,7 +207,7 @@ class Demo(gr.Blocks):
         return made_up
 
     def _open(self, host: str, port: int, share: bool, options: dict[str, Any]) -> Any:
-        if self.dev_mode:
+        if self.reloads:
             _reload_only_the_web()
         if proxies := getproxies_environment():  # Gradio starts its queue by calling itself
             os.environ["no_proxy"] = f"{proxies.get('no', '')},localhost,{host}".lstrip(",")

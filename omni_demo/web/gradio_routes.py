@@ -116,7 +116,7 @@ def gradio_routes(demo: "Demo") -> APIRouter:
     routes: list[tuple[str, str, Any]] = [
         *(("GET", f"/{name}", page) for name, *_ in demo.pages),
         *(("GET", path, as_it_is) for path in THE_SAME_FOR_ALL),
-        *([("GET", "/gradio_api/dev/reload", as_it_is)] if demo.dev_mode else []),
+        *([("GET", "/gradio_api/dev/reload", as_it_is)] if demo.reloads else []),
         ("GET", "/gradio_api/info", description),
         ("GET", "/gradio_api/info/", description),
         ("GET", "/gradio_api/openapi.json", description),

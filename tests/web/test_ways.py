@@ -1,6 +1,7 @@
 """The whole product, and the rules of access, under each way of starting."""
 
 import re
+import shutil
 import socket
 from contextlib import contextmanager
 
@@ -169,13 +170,21 @@ def test_a_mount_leaves_the_owners_routes_alone(running):
     assert httpx.get(f"{running.owners_url}/v1/models").status_code == 404
 
 
+def edit(file, old, new, noticed):
+    """In one step, as the watcher may look at any moment."""
+    (draft := file.with_suffix(".draft")).write_text(file.read_text().replace(old, new, 1))
+    if not noticed:
+        shutil.copystat(file, draft)
+    draft.replace(file)
+
+
 @pytest.mark.parametrize("running", ["reload"], indirect=True)
 def test_a_reload_shows_the_edits_on_the_same_engine_behind_the_same_sign_in(browser, running):
     app, demo = running.project / "app.py", running.project / "omni_demo/web/demo.py"
     control = 'import gradio\nwith demo:\n    gradio.Button("Added")\n\nif __name__ =='
     with signed_in_visitor(browser, running) as visitor:
-        demo.write_text(demo.read_text().replace('title="', 'title="Edited '))
-        app.write_text(app.read_text().replace("\nif __name__ ==", control))
+        edit(demo, "title=", 'title="Edited " + ', noticed=False)  # so that there is one reload
+        edit(app, "\nif __name__ ==", control, noticed=True)
         expect(visitor.page.get_by_text("Added")).to_be_visible(timeout=120_000)
         assert visitor.tab.title().startswith("Edited")
     with signed_in_visitor(browser, running) as visitor:
