@@ -9,9 +9,9 @@ from pathlib import Path
 from pydantic import BaseModel, ValidationError
 
 from omni_demo.cases import Case
-from omni_demo.chat import Chat
 from omni_demo.conversation import Answer
 from omni_demo.errors import InputError, OmniError, log_without_words
+from omni_demo.library import ChatHandle
 from omni_demo.measure.check.words import judge
 from omni_demo.profiles import Profile
 
@@ -45,7 +45,7 @@ class Result(BaseModel):
         return self.model_copy(update=update)
 
 
-def ask(case: Case, chat: Chat) -> Result:
+def ask(case: Case, chat: ChatHandle) -> Result:
     """A failure is this case's result, so that the run goes on."""
     result = Result(name=case.name, case_hash=_case_hash(case))
     try:
