@@ -40,6 +40,8 @@ test-slow: setup
 	$(PYTEST) -m "slow and not release" $(ARGS)
 
 test-release: setup
+	@for name in firefox webkit; do $(BIN)/playwright install $$name \
+		|| echo "Playwright could not install $$name, so its test may be skipped." >&2; done
 	$(BIN)/pytest -m release $(ARGS)
 
 setup: .venv/test-installed browser nginx

@@ -53,6 +53,8 @@ def refusing_plainly() -> Iterator[None]:
         yield
     except ClientDisconnect:
         raise HTTPException(400, "The upload was cut off.") from None
+    except StalledError as error:
+        raise HTTPException(408, str(error)) from None
     except asyncio.CancelledError:  # by uvicorn, when the process is told to stop
         raise HTTPException(503, "The server is shutting down.") from None
     except Exception as error:  # noqa: BLE001 - told to the visitor, who can go on

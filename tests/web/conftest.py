@@ -72,3 +72,4 @@ def visitor(shared_tab, server):
         shared_tab.unroute_all(behavior="ignoreErrors")
         shared_tab.goto(f"{server.url}health")
         shared_tab.evaluate("sessionStorage.clear(), localStorage.clear()")
+        shared_tab.evaluate("void indexedDB.deleteDatabase('omni-demo /')")

@@ -14,7 +14,8 @@ AudioBufferSourceNode.prototype.connect = function (destination) {
 const peak = (samples) => samples.reduce((most, sample) => Math.max(most, Math.abs(sample)), 0);
 
 AudioBufferSourceNode.prototype.start = function (when) {
-  const sound = { when, seconds: this.buffer.duration, peak: peak(this.buffer.getChannelData(0)) };
+  const samples = this.buffer.getChannelData(0);
+  const sound = { when, seconds: this.buffer.duration, peak: peak(samples), first: samples[0], last: samples.at(-1) };
   this.addEventListener("ended", () => (sound.endedAt = this.context.currentTime));
   window.sounds.push(sound);
   return start.call(this, when);

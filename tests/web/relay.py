@@ -1,10 +1,10 @@
-"""A network between a client and the server, which can be slow, stall, or die with no sign."""
+"""A network between a client and the server, which can be slow, stall, drop, or die unseen."""
 
 import asyncio
 import socket
 import threading
 import time
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from types import SimpleNamespace
 from urllib.parse import urlsplit
 
@@ -12,8 +12,11 @@ from urllib.parse import urlsplit
 class Relay:
     def __init__(self, port, delay_s, bytes_per_s):
         self.up, self.down = True, True  # whether it forwards to the server, and from it
-        self._port, self._delay_s, self._bytes_per_s = port, delay_s, bytes_per_s
+        self.delay_s, self.bytes_per_s = delay_s, bytes_per_s  # which all connections share
+        self.carried_down = bytearray()
+        self.port = port
         self._epoch, self._clients = 0, []
+        self._free_at = {"up": 0.0, "down": 0.0}
 
     def stall(self):
         self.up = self.down = False
@@ -25,6 +28,10 @@ class Relay:
         """The open connections never carry another byte, as when a phone changes network."""
         self._epoch += 1
 
+    def drop(self):
+        self.forget()
+        self.reset_forgotten()
+
     def reset_forgotten(self):
         """Only the client learns that they are dead, as its TCP would on using one again."""
         for epoch, client in self._clients:
@@ -34,8 +41,8 @@ class Relay:
 
     async def attend(self, client_in, client_out):
         self._clients.append((self._epoch, client_out))
-        server_in, server_out = await asyncio.open_connection("127.0.0.1", self._port)
-        with suppress(asyncio.CancelledError):
+        with suppress(asyncio.CancelledError, ConnectionError), closing(client_out):
+            server_in, server_out = await asyncio.open_connection("127.0.0.1", self.port)
             await asyncio.gather(
                 self._carry(client_in, server_out, "up"), self._carry(server_in, client_out, "down")
             )
@@ -45,20 +52,26 @@ class Relay:
 
         async def take():
             with suppress(ConnectionError):
-                while data := await source.read(16_384 if self._bytes_per_s > 1e6 else 1400):
-                    await under_way.put((time.monotonic() + self._delay_s, data))
+                while data := await source.read(16_384 if self.bytes_per_s > 1e6 else 1400):
+                    await under_way.put((time.monotonic() + self.delay_s, data))
             await under_way.put((0, b""))
 
         taking = asyncio.create_task(take())
         try:
             while True:
                 due, data = await under_way.get()
-                await asyncio.sleep(max(due - time.monotonic(), len(data) / self._bytes_per_s))
+                await asyncio.sleep(due - time.monotonic())
+                # A late wake-up on a busy machine must not narrow the link.
+                starts_at = max(self._free_at[direction], due, time.monotonic() - 0.05)
+                self._free_at[direction] = starts_at + len(data) / self.bytes_per_s
+                await asyncio.sleep(self._free_at[direction] - time.monotonic())
                 while epoch != self._epoch or not getattr(self, direction):  # noqa: ASYNC110
                     await asyncio.sleep(0.02)
                 if not data or destination.is_closing():
                     return
                 destination.write(data)
+                if direction == "down":
+                    self.carried_down += data
         finally:
             taking.cancel()
             destination.close()
@@ -68,11 +81,11 @@ class Relay:
 def relayed(server, delay_s=0.0, bytes_per_s=float("inf")):
     """The server at another address. `delay_s` is added in each direction."""
     relay = Relay(urlsplit(server.url).port, delay_s, bytes_per_s)
-    closing = threading.Event()
+    ended = threading.Event()
 
     async def run():
         serving = await asyncio.start_server(relay.attend, sock=listener)
-        await asyncio.to_thread(closing.wait)
+        await asyncio.to_thread(ended.wait)
         serving.close()
 
     with socket.create_server(("127.0.0.1", 0)) as listener:
@@ -82,5 +95,5 @@ def relayed(server, delay_s=0.0, bytes_per_s=float("inf")):
         try:
             yield SimpleNamespace(**vars(server) | {"url": url, "relay": relay})
         finally:
-            closing.set()
+            ended.set()
             thread.join()

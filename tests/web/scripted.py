@@ -31,6 +31,12 @@ def brief():
     return [Text("A short "), tone(0.1), Text("answer."), tone(0.1)]
 
 
+def waiting_for(go_on):
+    """Pauses until the test has put something in this list."""
+    while not go_on:
+        yield 0.02
+
+
 def endless():
     """Speaks faster than it is heard, as a real engine does."""
     while True:

@@ -11,7 +11,15 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.shared import SHARED, needs_shared
-from tests.web.browser import PHOTO, VIDEO, VOICE, chromium, microphone_saying, visiting
+from tests.web.browser import (
+    PHOTO,
+    VIDEO,
+    VOICE,
+    chromium,
+    microphone_saying,
+    other_browser,
+    visiting,
+)
 from tests.web.openai.calling import STREAMED, ask, client_of, scrape, unread_request, user
 from tests.web.servers import eventually, serving
 
@@ -35,6 +43,15 @@ def test_a_photo_a_video_and_a_voice_note_get_text_and_sound_on_the_cpu(browser,
         expect(visitor.page.locator("#models")).to_contain_text("SmolVLM")
         ask_about_mixed_media(visitor, "Answer in a few words.")
         expect(visitor.page.locator(".heard").last).to_contain_text("capital")
+
+
+@pytest.mark.release
+@pytest.mark.parametrize("name", ["firefox", "webkit"])
+def test_other_browsers_get_text_and_sound_too(playwright, name, request):
+    with other_browser(playwright, name) as browser:
+        url = request.getfixturevalue("cpu_server").url
+        with visiting(browser, url, permissions=[]) as visitor:
+            ask_about_mixed_media(visitor, "Answer in a few words.")
 
 
 @pytest.mark.slow

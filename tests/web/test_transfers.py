@@ -19,7 +19,7 @@ pytestmark = pytest.mark.slow
 def test_an_upload_that_stops_coming_is_given_up_and_the_chat_goes_on(server, monkeypatch, route):
     monkeypatch.setattr(transport, "STALL_SECONDS", 1)
     with connected(server) as line, line.unread_upload(bytes(99), route, missing_bytes=1) as dead:
-        assert dead.recv(12) == b"HTTP/1.1 400"
+        assert dead.recv(12) == b"HTTP/1.1 408"
         assert not any(line.visit.folder.path.iterdir())
         monkeypatch.undo()
         assert line.upload(PHOTO.read_bytes()).status_code == 204
@@ -30,7 +30,7 @@ def test_a_gradio_request_that_stops_coming_is_given_up(server, monkeypatch, rou
     monkeypatch.setattr(transport, "STALL_SECONDS", 0.5)
     form = {"Content-Type": "multipart/form-data; boundary=b"}
     with unread_post(server, f"gradio_api/{route}", b"--b\r\n", form, missing_bytes=1) as dead:
-        assert dead.recv(12) == b"HTTP/1.1 400"
+        assert dead.recv(12) == b"HTTP/1.1 408"
 
 
 def test_a_page_that_has_reconnected_does_not_wait_for_its_dead_upload(server):

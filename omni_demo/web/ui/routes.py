@@ -5,6 +5,7 @@ import secrets
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from fastapi import APIRouter, HTTPException, Request, Response, WebSocket, WebSocketDisconnect
 from fastapi.responses import FileResponse
@@ -67,6 +68,17 @@ def page_routes(site: Site) -> APIRouter:
         visit = visit_of(request)
         visit.seen()
         visit.played(number, position)
+
+    @router.get("/versions")
+    async def versions(request: Request, response: Response, since: int, known: int) -> Any:
+        visit = visit_of(request)
+        visit.versions.note(visit.chat.exchanges)
+        response.headers["Cache-Control"] = "no-store"
+        return await visit.versions.describe(since, known)
+
+    @router.delete("/versions", status_code=204)
+    async def copied(request: Request, before: int) -> None:
+        visit_of(request).versions.release(before)
 
     @router.get("/files/{folder}/{path:path}")
     async def file(request: Request, folder: str, path: str) -> Response:

@@ -6,7 +6,7 @@ import re
 import unicodedata
 import zipfile
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from shutil import copyfileobj
 from typing import IO, Literal
@@ -18,6 +18,7 @@ from omni_demo.conversation import Answer, Heard
 from omni_demo.engines.admission import check_size
 from omni_demo.errors import InputError
 from omni_demo.media import Limits
+from omni_demo.presets import PresetSettings
 from omni_demo.web.decoding import Read
 from omni_demo.web.folders import Folder
 from omni_demo.web.ui.attachments import ORIGINAL, read_attachment
@@ -44,6 +45,7 @@ class SavedExchange(BaseModel):
     interrupted: bool = False
     heard: list[Heard] = []
     notices: list[str] = []
+    settings: PresetSettings = Field(PresetSettings(), exclude_if=lambda held: not held.overrides())
 
 
 class SavedChat(BaseModel):
@@ -55,6 +57,21 @@ def write_chat(destination: Path, exchanges: Sequence[PageExchange]) -> None:
     with zipfile.ZipFile(destination, "w") as archive:
         saved = [_pack(archive, exchange, place) for place, exchange in enumerate(exchanges, 1)]
         archive.writestr(INDEX, SavedChat(format=1, exchanges=saved).model_dump_json(indent=2))
+
+
+def saved_exchange(exchange: PageExchange, members: Mapping[Path, str]) -> SavedExchange:
+    question = exchange.question
+    return SavedExchange(
+        question=question.text,
+        files=[SavedFile(name=f.name, member=members[f.path]) for f in question.attachments],
+        new_topic=question.new_topic,
+        answer=exchange.answer.text,
+        speech=members.get(exchange.speech_path),
+        interrupted=exchange.interrupted or exchange.running,
+        heard=exchange.answer.heard,
+        notices=exchange.answer.notices,
+        settings=PresetSettings(**question.overrides),
+    )
 
 
 def read_chat(
@@ -136,23 +153,13 @@ def _read_index(members: Members) -> SavedChat:
 
 
 def _pack(archive: zipfile.ZipFile, exchange: PageExchange, place: int) -> SavedExchange:
-    files = []
-    for index, file in enumerate(exchange.question.attachments, 1):
-        files.append(SavedFile(name=file.name, member=f"{place}/{index}-{file.file_name}"))
-        archive.write(file.path, files[-1].member)
-    speech = f"{place}/answer.wav" if exchange.speech_path.exists() else None
-    if speech:
-        archive.write(exchange.speech_path, speech)
-    return SavedExchange(
-        question=exchange.question.text,
-        files=files,
-        new_topic=exchange.question.new_topic,
-        answer=exchange.answer.text,
-        speech=speech,
-        interrupted=exchange.interrupted or exchange.running,
-        heard=exchange.answer.heard,
-        notices=exchange.answer.notices,
-    )
+    files = enumerate(exchange.question.attachments, 1)
+    members = {file.path: f"{place}/{index}-{file.file_name}" for index, file in files}
+    if exchange.speech_path.exists():
+        members[exchange.speech_path] = f"{place}/answer.wav"
+    for path, member in members.items():
+        archive.write(path, member)
+    return saved_exchange(exchange, members)
 
 
 def _unpack(members: Members, past: SavedExchange, into: Folder, read: Read) -> PageExchange:
@@ -167,7 +174,9 @@ def _unpack(members: Members, past: SavedExchange, into: Folder, read: Read) -> 
         attachments.append(read_attachment(read, folder, file.name))
         if limit := passed_limit([], attachments):
             raise InputError(f"it is past the limit of {limit}.")
-    exchange = PageExchange(Question(past.question, tuple(attachments), past.new_topic), into)
+    overrides = past.settings.overrides()
+    question = Question(past.question, tuple(attachments), past.new_topic, overrides)
+    exchange = PageExchange(question, into)
     exchange.answer = Answer(past.answer, heard=past.heard, notices=past.notices)
     exchange.interrupted = past.interrupted
     if past.speech:

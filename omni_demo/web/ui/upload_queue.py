@@ -1,6 +1,7 @@
 """One chat's uploads, a file at a time."""
 
 import asyncio
+from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -11,6 +12,7 @@ GIVEN_UP = "The page has connected again and sent another file, so this one was 
 
 class UploadQueue:
     def __init__(self) -> None:
+        self.arrived: deque[str] = deque(maxlen=16)  # ids, since an answer can be lost on its way
         self._lock = asyncio.Lock()
         self._current: set[asyncio.Timeout] = set()
         self._doubted: set[asyncio.Timeout] = set()

@@ -7,7 +7,7 @@ from contextlib import ExitStack, asynccontextmanager
 from functools import partial
 
 import anyio
-from fastapi import APIRouter, Request
+from fastapi import APIRouter, HTTPException, Request, Response
 
 from omni_demo.engines.admission import check_kind, check_size
 from omni_demo.errors import InputError
@@ -18,6 +18,7 @@ from omni_demo.web.site import Site
 from omni_demo.web.transport import body_of, refusing_plainly, while_connected
 from omni_demo.web.ui.attachments import ORIGINAL, Attachment, attachment_of
 from omni_demo.web.ui.saved import read_chat
+from omni_demo.web.ui.versions import member_of
 from omni_demo.web.ui.visit import Visit
 
 LARGEST_FILES_PER_CHAT = 3  # a chat's share of the disk, in files of the largest size
@@ -37,8 +38,10 @@ def upload_routes(site: Site) -> APIRouter:
         return attachment_of(media, folder, name)
 
     @router.post("/attachments", status_code=204)
-    async def attach(request: Request, name: str) -> None:
+    async def attach(request: Request, response: Response, name: str) -> None:
         async with _uploading(site, request) as visit:
+            if visit is None:
+                return
             name, started = name[:MAX_NAME_CHARACTERS], time.perf_counter()
             check_size("", len(visit.draft) + 1, limits)
             if await asyncio.to_thread(visit.folder.size_bytes) > chat_bytes:
@@ -56,32 +59,41 @@ def upload_routes(site: Site) -> APIRouter:
                 attachment.arrival_s.update(
                     upload=uploaded - started, decode=time.perf_counter() - uploaded
                 )
+                response.headers["X-Member"] = await asyncio.to_thread(member_of, attachment.path)
                 visit.attach(attachment)
 
     @router.post("/conversation", status_code=204)
     async def open_conversation(request: Request, name: str) -> None:
-        async with (
-            _uploading(site, request) as visit,
-            received(body_of(request, name, chat_bytes), visit.folder, site.disk) as folder,
-            unpacking,
-        ):
+        async with _uploading(site, request) as visit:
+            if visit is None:
+                return
+            body = body_of(request, name, chat_bytes)
             unpack = partial(read_chat, into=visit.folder, room_bytes=chat_bytes, limits=limits)
-            decoding = site.decoder.in_turn(unpack, folder.path / ORIGINAL, name)
-            exchanges = await while_connected(request.receive, decoding)
-            folder.delete()
-            await site.disk.make_room(await asyncio.to_thread(visit.folder.size_bytes))
-            await visit.replace_all(exchanges)
+            async with received(body, visit.folder, site.disk) as folder, unpacking:
+                decoding = site.decoder.in_turn(unpack, folder.path / ORIGINAL, name)
+                exchanges = await while_connected(request.receive, decoding)
+                folder.delete()
+                await site.disk.make_room(await asyncio.to_thread(visit.folder.size_bytes))
+                await visit.replace_all(exchanges)
 
     return router
 
 
 @asynccontextmanager
-async def _uploading(site: Site, request: Request) -> AsyncIterator[Visit]:
-    """The sender's chat, for one file at a time."""
+async def _uploading(site: Site, request: Request) -> AsyncIterator[Visit | None]:
+    """The sender's chat, for one file at a time. None if this file has arrived before.
+
+    static/uploads.js gives a file up on a 400, and sends it again on any other failure.
+    """
+    visit = site.visits.get(request.headers.get("x-chat", ""))
+    upload_id = request.headers.get("x-upload", "")
+    if visit is None:
+        raise HTTPException(404, "The page has lost its connection.")
     with refusing_plainly():
-        visit = site.visit_of(request.headers)
         async with visit.uploads.turn():
-            yield visit
+            yield None if upload_id in visit.uploads.arrived else visit
+            if upload_id:
+                visit.uploads.arrived.append(upload_id)
 
 
 @asynccontextmanager

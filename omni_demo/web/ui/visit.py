@@ -28,6 +28,7 @@ from omni_demo.web.ui.attachments import ORIGINAL, Attachment, read_attachment
 from omni_demo.web.ui.exchanges import PageExchange, check_room
 from omni_demo.web.ui.inside import Unfinished, render_inside
 from omni_demo.web.ui.upload_queue import UploadQueue
+from omni_demo.web.ui.versions import Versions
 
 if TYPE_CHECKING:
     from omni_demo.web.site import Site
@@ -49,6 +50,7 @@ class Visit:
         )
         self.draft: list[Attachment] = []
         self.uploads = UploadQueue()
+        self.versions = Versions()
         self.revision = 0  # rises when an exchange comes, ends or goes
         self.speaking: list[PageExchange] = []  # those whose speech the page has yet to play
         self.told: deque[dict[str, Any]] = deque(maxlen=16)  # what the page is to get just once
@@ -136,6 +138,7 @@ class Visit:
         self._drop_head_start()
         await self.stop()
         self.chat.exchanges = list(exchanges)
+        self.versions.note(self.chat.exchanges, another_chat=True)
         self._redraw()
 
     def configure(self, settings: Settings) -> None:
@@ -331,6 +334,7 @@ class Visit:
     def _redraw(self, exchange: PageExchange | None = None) -> None:
         if exchange:
             exchange.drawn = None
+        self.versions.note(self.chat.exchanges)
         self.revision += 1
         self.changed()
 

@@ -2,6 +2,7 @@
 
 import { $, parse } from "./dom.js";
 import { withFiles } from "./files.js";
+import { offer } from "./keeping.js";
 import { key, on } from "./link.js";
 import { clearErrors, showError } from "./messages.js";
 import { storage } from "./storage.js";
@@ -59,7 +60,7 @@ export function attach(files) {
   clearErrors();
   const limit = Number($("#limits").dataset.fileBytes);
   for (const file of files) {
-    if (file.size <= limit) upload("attachments", file);
+    if (file.size <= limit) upload("attachments", file).then((sent) => sent && offer(sent.getResponseHeader("X-Member"), file));
     else showError(`${file.name} is larger than the limit of ${limit.toLocaleString("en")} bytes.`);
   }
 }

@@ -7,9 +7,11 @@ import { download } from "./files.js";
 import * as link from "./link.js";
 import * as live from "./live.js";
 import * as messages from "./messages.js";
+import * as pastChats from "./past-chats.js";
 import * as player from "./player.js";
 import "./settings.js";
 import "./status.js";
+import { storage } from "./storage.js";
 
 const { on, send } = link;
 // Gradio's own buttons that ask: a preset's card, and Retry and Undo under the latest answer.
@@ -110,6 +112,19 @@ const actions = {
   save: () => download("conversation.zip"),
   download: ({ dataset }) => download(dataset.url),
   open: () => $("#pick-conversation").click(),
+  pastChats: pastChats.show,
+  closePastChats: pastChats.close,
+  openChat(button) {
+    pastChats.close();
+    if (pastChats.isCurrent(button)) return;
+    makeWay();
+    pastChats.open(pastChats.idOf(button));
+  },
+  askToDeleteChat: pastChats.askToDelete,
+  deleteChat(button) {
+    if (pastChats.isCurrent(button)) instead("clear");
+    pastChats.remove(button);
+  },
   savePreset,
   examples: () => messages.showExamples(!$("#app").classList.contains("browsing")),
   settings: () => showSettings(!$("#app").classList.contains("configuring")),
@@ -141,7 +156,7 @@ function press(event) {
     event.preventDefault();
     sendEdit(editor);
   }
-  if (event.key !== "Escape" || $("#camera").open) return;
+  if (event.key !== "Escape" || $("dialog[open]")) return;
   if (editor) return messages.showEditor(numberOf(editor), false);
   if (!$("#app").classList.contains("configuring")) return stop();
   showSettings(false);
@@ -164,6 +179,15 @@ function openLinkedPreset() {
   instead("preset", { name });
 }
 
+/** The server loses a chat when it restarts or runs out of room, and an hour after its page has gone. */
+async function resume({ lost }) {
+  const [wasChatting, hadFiles] = [storage.omniChatting, storage.omniAttached].map((held) => lost && held === "true");
+  const restored = await pastChats.restore();
+  openLinkedPreset();
+  if (wasChatting && !restored) messages.showError("The server no longer has the earlier chat, and it was not brought back.");
+  if (hadFiles) messages.showError("The server no longer has the files that were in the box. Attach them again.");
+}
+
 export async function start(gradio) {
   const parts = ["#header", "#messages .bubble-wrap", "#errors", "#limits", "#draft", "#text textarea", "#stop"];
   while (!parts.every((part) => $(part))) await new Promise((resolve) => setTimeout(resolve, 20));
@@ -184,8 +208,7 @@ export async function start(gradio) {
   on("speech", ({ number, piece }) => player.play(number, piece));
   on("silence", ({ number }) => player.silence(number));
   on("hearing", silence);
-  on("hello", openLinkedPreset);
-  on("hello", messages.tellIfLost); // after the preset, which clears the errors
+  on("hello", resume);
   link.start(gradio, () => !busy && !player.isSounding() && !live.isOn());
   send("restore");
 }

@@ -80,12 +80,6 @@ export function setUp() {
   }
 }
 
-export function tellIfLost({ lost }) {
-  if (lost && [storage.omniChatting, storage.omniAttached].includes("true")) {
-    showError("The earlier chat and its files are gone: it expired, or the server restarted or ran out of room.");
-  }
-}
-
 on("chat", (chat) => {
   const [isNew, hasEmptied] = [chat.latest > latest, latest && !chat.latest];
   latest = chat.latest;
@@ -96,3 +90,4 @@ on("chat", (chat) => {
 });
 
 on("error", ({ text }) => showError(text));
+on("notice", ({ text }) => showNotice(text));

@@ -29,8 +29,10 @@ export const isBlocked = () => isSounding() && context.state !== "running";
 
 export const unblock = () => context?.resume();
 
+export const secondsAhead = () => endsAtFrame / context.sampleRate - context.currentTime;
+
 /** The sample of an answer from which its speech is still wanted. */
-export const position = (number) => (number === latest.number ? latest.position : 0);
+const position = (number) => (number === latest.number ? latest.position : 0);
 
 /** How far the listener has got, if there is more to hear. */
 export function heard() {

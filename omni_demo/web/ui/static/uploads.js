@@ -1,6 +1,7 @@
 // Files on their way to the server. One that does not arrive is kept, and sent again.
 
 import { $, element } from "./dom.js";
+import { showError } from "./messages.js";
 
 const STALL_MS = 60_000; // as long as the server waits
 const DOUBT_MS = 5000;
@@ -20,7 +21,7 @@ export const uploaded = () => (isUploading() ? queue : Promise.resolve(true));
 export const reconnected = () => hurry?.();
 
 /**
- * Resolves to the server's answer, or to nothing if the visitor cancels. Rejects with a refusal.
+ * Resolves to the finished request, or to nothing if the visitor cancels. Rejects with a refusal.
  * `headers` is read at each attempt.
  */
 export function upload(url, file, headers) {
@@ -50,11 +51,13 @@ function chipFor({ name }, cancel) {
 async function persevere(url, file, headers, chip, signal) {
   const id = crypto.getRandomValues(new Uint32Array(2)).join("-"); // so that it counts once, however often it arrives
   for (let pause = FIRST_PAUSE_MS; !signal.aborted; pause = Math.min(2 * pause, LONGEST_PAUSE_MS)) {
-    const { status, response } = await post(url, file, { ...headers, "X-Upload": id }, $("progress", chip), signal);
-    if (status >= 200 && status < 300) return response ?? {};
+    const request = await post(url, file, { ...headers, "X-Upload": id }, $("progress", chip), signal);
+    const { status, response } = request;
+    if (status === 204) return request;
     if (REFUSED.includes(status)) throw new Error(response?.detail ?? `${file.name} is too large for this server.`);
     if (signal.aborted) return;
-    $(".delay", chip).textContent = `${response?.detail ?? "Not sent yet."} Trying again…`;
+    $(".delay", chip).textContent = "Not sent. Trying again…";
+    if (status === 500 && response?.detail) showError(response.detail);
     await new Promise((resolve) => setTimeout((hurry = resolve), pause));
     $(".delay", chip).textContent = "";
   }
