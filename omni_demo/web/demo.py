@@ -45,6 +45,7 @@ from omni_demo.web.ui.page import HEAD, THEME, Page
 
 # Handlers that may run at once: two for each open page, the calls of /ask, and some to spare.
 QUEUE_SLOTS = 2 * MAX_CHATS + MAX_CALLS + 100
+MAX_SESSIONS = 4 * MAX_CHATS  # Gradio keeps the last values of each page that it has served
 QUEUE_POLL_SECONDS = 0.01
 SHARE_USER = "guest"
 RELOAD_SCRIPT = """<script>
@@ -124,10 +125,17 @@ class Demo(gr.Blocks):
         return launched
 
     def mount(self, app: FastAPI, path: str) -> None:
+        async def let_uvicorn_stop(gradio_app: App) -> None:
+            """It waits for every response to end, and an open page's never does."""
+            await server.until_uvicorn_stops()
+            await self._end_responses(gradio_app)
+
         @asynccontextmanager
-        async def lifespan(_: App) -> AsyncIterator[None]:
+        async def lifespan(gradio_app: App) -> AsyncIterator[None]:
             self.setup.engines.start()
+            watching = asyncio.create_task(let_uvicorn_stop(gradio_app))
             yield
+            watching.cancel()
             self._queue.close()
             await asyncio.to_thread(self.setup.engines.close)
             self._folder.delete()  # uvicorn raises its signal again, so no exit handler would run
@@ -144,7 +152,7 @@ class Demo(gr.Blocks):
         if not (self.is_running and self.local_url):
             return
         atexit.unregister(self.close)
-        asyncio.run_coroutine_threadsafe(self.setup.engines.end_requests(), self._loop).result()
+        asyncio.run_coroutine_threadsafe(self._end_responses(self.server_app), self._loop).result()
         super().close(verbose)
         self.server.thread.join()
         for tunnel in CURRENT_TUNNELS:  # Gradio would leave it open to the port's next user
@@ -152,6 +160,10 @@ class Demo(gr.Blocks):
                 tunnel.kill()
         self.share_url = None
         self.setup.engines.close()
+
+    async def _end_responses(self, gradio_app: App) -> None:
+        await self.setup.engines.end_requests()
+        gradio_app.stop_event.set()
 
     def _close_for_good(self) -> None:
         self.close()
@@ -168,6 +180,7 @@ class Demo(gr.Blocks):
     def _gradio_options(self, given: dict[str, Any]) -> dict[str, Any]:
         """What `launch` and `mount_gradio_app` both take."""
         self.max_threads = self._queue.max_thread_count = QUEUE_SLOTS
+        self.state_session_capacity = MAX_SESSIONS
         return {
             "theme": THEME,
             "footer_links": ["api"],
@@ -214,7 +227,7 @@ class Demo(gr.Blocks):
         app = App(**options.get("app_kwargs", {}))
         put_in_front(app)
         launched = super().launch(
-            **{"max_threads": QUEUE_SLOTS, **options},
+            **{"max_threads": QUEUE_SLOTS, "state_session_capacity": MAX_SESSIONS, **options},
             _app=app,
             server_name=f"[{host}]" if ":" in host else host,
             server_port=port,

@@ -3,8 +3,10 @@
 All others are closed: among them its proxy, its streams, its deep links and its code editor.
 """
 
+import asyncio
 import json
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlencode, urljoin
@@ -14,10 +16,11 @@ from fastapi.responses import JSONResponse
 from gradio.queueing import Event
 from gradio.routes import App
 from starlette.datastructures import MutableHeaders
+from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from omni_demo.web.guard import refuse_key, visitor_of
-from omni_demo.web.transport import body_of, refusing_plainly
+from omni_demo.web.transport import body_of, refusing_plainly, while_connected
 
 if TYPE_CHECKING:
     from omni_demo.web.demo import Demo
@@ -99,7 +102,8 @@ def gradio_routes(demo: "Demo") -> APIRouter:
 
     async def results(request: Request) -> ASGIApp:
         session = _own_session(request, request.query_params.get("session_hash"))
-        return _to_gradio(request, query_string=urlencode({"session_hash": session}).encode())
+        stream = _to_gradio(request, query_string=urlencode({"session_hash": session}).encode())
+        return _ending_at(request.scope[GRADIO].app.stop_event, stream)
 
     async def heartbeat(request: Request) -> ASGIApp:
         session = _own_session(request, request.path_params["session_hash"])
@@ -142,6 +146,29 @@ def _own_session(request: Request, session_hash: object) -> str:
     if not (isinstance(session_hash, str) and 0 < len(session_hash) <= 100):
         raise HTTPException(400, "Send a session_hash of at most 100 characters.")
     return f"{visitor_of(request)}:{session_hash}"
+
+
+def _ending_at(stop: asyncio.Event, stream: ASGIApp) -> ASGIApp:
+    """Gradio ends its heartbeats when the server stops, but not its streams of results."""
+
+    async def run(scope: Scope, receive: Receive, send: Send) -> None:
+        is_open = False
+
+        async def noting_send(message: Message) -> None:
+            nonlocal is_open
+            is_open = message["type"] == "http.response.start" or message.get("more_body", False)
+            await send(message)
+
+        async def stopped() -> Message:
+            await stop.wait()
+            return {}
+
+        with suppress(ClientDisconnect):
+            await while_connected(stopped, stream(scope, receive, noting_send))
+        if is_open:
+            await send({"type": "http.response.body"})
+
+    return run
 
 
 def _to_gradio(

@@ -3,6 +3,7 @@
 This module imports no Gradio until it must, and is the one part of `web` that a reload keeps.
 """
 
+import asyncio
 import os
 import signal
 import socket
@@ -100,6 +101,13 @@ class Lifetime:
 
     def _note_signal(self, *_: object) -> None:
         self._signalled = True
+
+
+async def until_uvicorn_stops() -> None:
+    """In someone else's process. uvicorn tells no app, but its signal handler leads to it."""
+    owner = getattr(signal.getsignal(signal.SIGTERM), "__self__", None)
+    while not getattr(owner, "should_exit", False):  # noqa: ASYNC110 - a flag that is not ours
+        await asyncio.sleep(POLL_SECONDS)
 
 
 def _end_children() -> None:

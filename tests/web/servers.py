@@ -92,15 +92,19 @@ def as_process(*arguments, env=None, cwd=ROOT, python=sys.executable):
             url = opened[1]
             yield SimpleNamespace(url=url, process=process, output=output, health=health)
         finally:
-            if "gradio" in command and process.poll() is None:  # which passes no signal on
-                for child in psutil.Process(process.pid).children():
-                    child.terminate()
-                process.wait(120)
-            process.terminate()
-            try:
-                process.wait(120)
-            finally:
-                process.kill()
+            stop(process)
+
+
+def stop(process):
+    if "gradio" in process.args and process.poll() is None:  # which passes no signal on
+        for child in psutil.Process(process.pid).children():
+            child.terminate()
+    else:
+        process.terminate()
+    try:
+        process.wait(120)
+    finally:
+        process.kill()
 
 
 def scripted_process(how, *options, env=None):

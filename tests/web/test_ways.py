@@ -15,7 +15,8 @@ from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 from tests.web.browser import PHOTO, VIDEO, VOICE, visiting
-from tests.web.servers import eventually
+from tests.web.line import connected
+from tests.web.servers import eventually, stop
 from tests.web.ways import WAYS, started
 
 pytestmark = pytest.mark.slow
@@ -33,6 +34,14 @@ def running(request, tmp_path_factory):
     with started(request.param, tmp_path_factory.mktemp(request.param)) as server:
         eventually(lambda: httpx.get(f"{server.url}health", timeout=60).status_code == 200)
         yield server
+        # An open page keeps no way of starting from stopping, and no file is left.
+        with person(server) as client:
+            cookies = "; ".join(f"{name}={value}" for name, value in client.cookies.items())
+        with connected(server, headers={"Cookie": cookies}):
+            stop(server.process)
+        assert "engine closed" in server.output()
+        assert "Traceback" not in server.output()
+        assert not list(server.temporary.glob("omni-*"))
 
 
 @contextmanager
