@@ -15,7 +15,7 @@ from omni_demo.web import ask, gradio_files
 from tests.web.browser import PHOTO, VIDEO, VOICE
 from tests.web.line import connected
 from tests.web.scripted import PROFILE, SPEECH_RATE, brief, endless
-from tests.web.servers import ask_message, eventually, in_thread
+from tests.web.servers import ROOT, ask_message, eventually, in_thread
 
 AUTH, KEY = ("ada", "pass:wörd"), "sk-secret"
 
@@ -98,7 +98,7 @@ def test_no_server_path_or_url_can_be_named_as_a_file(client, server):
         ({}, "The message is empty"),
         ({"question": "Hi", "files": [str(PHOTO)]}, "files.0: "),
         ({"question": "Hi", "max_tokens": "many"}, "max_tokens: "),
-        ({"files": [handle_file(__file__)]}, "test_ask.py: "),
+        ({"files": [handle_file(ROOT / "tests/web/conversation-1.zip")]}, "conversation-1.zip: "),
     ],
 )
 def test_bad_input_is_refused_with_its_cause(client, server, arguments, message):
