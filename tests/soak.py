@@ -47,7 +47,7 @@ def visit(server, question, patience_s=None, hang_up=False):
                 line.send("stop")
             eventually(lambda: not line.visit.chat.busy, 300)
         if patience_s is None:
-            spoken = sum(len(speech.samples) for speech in exchange.spoken)
+            spoken = exchange.spoken_samples
             eventually(lambda: line.speech and line.speech[-1]["piece"]["end"] == spoken)
     eventually(lambda: not exchange.running)
     assert not exchange.error, exchange.error

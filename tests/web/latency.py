@@ -1,6 +1,9 @@
-"""How quickly the page reacts, on the scripted engine: `python -m tests.web.latency`."""
+"""How quickly the page reacts, on the scripted engine: `python -m tests.web.latency [RUNS]`.
 
-import random
+The engine's first speech is ready at once, so the time to the first sound is the page's own. Copy
+this file into an older checkout to compare with it.
+"""
+
 import socket
 import statistics
 import subprocess
@@ -13,12 +16,8 @@ import httpx
 from playwright.sync_api import sync_playwright
 
 from tests.web.browser import VOICE, chromium, microphone_saying, visiting
-from tests.web.line import connected
-from tests.web.relay import Relay, relayed
 from tests.web.scripted import endless
 from tests.web.servers import eventually, in_thread
-
-RUNS = 9
 
 # Milliseconds from `cause()` first holding until nothing reaches the speakers.
 UNTIL_SILENT = """
@@ -28,6 +27,14 @@ UNTIL_SILENT = """
   await until(() => loudness() === 0);
   return performance.now() - start;
 """
+TIME_FIRST_SOUND = """() => {
+  window.firstSound = new Promise((resolve) => {
+    addEventListener("keydown", async ({ timeStamp }) => {
+      while (loudness() < 0.01) await new Promise((r) => setTimeout(r, 1));
+      resolve(performance.now() - timeStamp);
+    }, { once: true, capture: true });
+  });
+}"""
 PRESS_STOP = "const cause = () => (document.querySelector('#stop').click(), true);"
 HEAR_SPEECH = """
   const cause = () => {
@@ -44,6 +51,20 @@ TAP_MICROPHONE = """() => {
     return source;
   };
 }"""
+
+
+def enter_to_first_sound(visitor, server):
+    visitor.box.fill("Go on")
+    visitor.page.wait_for_timeout(1000)  # for the page to finish loading, as it would under typing
+    visitor.page.evaluate(TIME_FIRST_SOUND)
+    visitor.box.press("Enter")
+    return visitor.page.evaluate("firstSound")
+
+
+def follow_up_to_first_sound(visitor, server):
+    enter_to_first_sound(visitor, server)
+    visitor.page.keyboard.press("Escape")
+    return enter_to_first_sound(visitor, server)
 
 
 def stop_to_silence(visitor, server):
@@ -64,38 +85,8 @@ def speech_to_silence(visitor, server):
 def stop_to_freed(visitor, server):
     visitor.send("Go on")
     visitor.wait_for_sound()
-    return until_freed(server, lambda: visitor.page.keyboard.press("Escape"))
-
-
-def closed_tab_to_freed(visitor, server):
-    visitor.send("Go on")
-    visitor.wait_for_sound()
-    return until_freed(server, visitor.page.close)
-
-
-def stalled_reader_to_freed(visitor, server):
-    return fault_to_freed(server, lambda relay: setattr(relay, "down", False))
-
-
-def dead_link_to_freed(visitor, server):
-    return fault_to_freed(server, Relay.forget)
-
-
-def dead_link_of_100_ms_round_trip_to_freed(visitor, server):
-    return fault_to_freed(server, Relay.forget, delay_s=0.05)
-
-
-def fault_to_freed(server, fault, delay_s=0.0):
-    with relayed(server, delay_s) as far, connected(far) as line:
-        line.send("ask", text="Go on")
-        time.sleep(random.uniform(0.5, 1))
-        return until_freed(server, lambda: fault(far.relay))
-
-
-def until_freed(server, cause):
-    assert server.engine.running
     start = time.perf_counter()
-    cause()
+    visitor.page.keyboard.press("Escape")
     eventually(lambda: not server.engine.running)
     return 1000 * (time.perf_counter() - start)
 
@@ -117,12 +108,11 @@ def start_up():
             server.terminate()
 
 
-def main():
+def main(runs=9):
     open_s, page_s = map(statistics.median, zip(*(start_up() for _ in range(3)), strict=True))
     print(f"start_up: port open at {open_s:.1f} s, page sent at {page_s:.1f} s", flush=True)
-    measures = [stop_to_silence, speech_to_silence, stop_to_freed]
-    measures += [closed_tab_to_freed, stalled_reader_to_freed]
-    measures += [dead_link_to_freed, dead_link_of_100_ms_round_trip_to_freed]
+    measures = [enter_to_first_sound, follow_up_to_first_sound]
+    measures += [stop_to_silence, speech_to_silence, stop_to_freed]
     with (
         tempfile.TemporaryDirectory() as folder,
         in_thread() as server,
@@ -131,14 +121,15 @@ def main():
     ):
         for measure in measures:
             times_ms = []
-            for _ in range(RUNS):
+            for _ in range(runs):
                 server.engine.script = endless
                 with visiting(browser, server.url) as visitor:
                     times_ms.append(measure(visitor, server))
-                eventually(lambda: not server.engine.running)
+                    visitor.page.keyboard.press("Escape")
+                    eventually(lambda: not server.engine.running)
             median, worst = statistics.median(times_ms), max(times_ms)
             print(f"{measure.__name__}: median {median:.0f} ms, worst {worst:.0f} ms", flush=True)
 
 
 if __name__ == "__main__":
-    main()
+    main(*map(int, sys.argv[1:]))

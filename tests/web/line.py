@@ -92,9 +92,12 @@ class Line:
         if news["type"] == "speech":
             self.speech.append(news)
         if news["type"] == "ping":
-            self._client.post("visit/here")
+            self.say_here()
         self.state[news["type"]] = news
         self._arrivals.put(news)
+
+    def say_here(self, **played):
+        self._client.post("visit/here", params=played)
 
     def drop(self):
         with suppress(OSError):

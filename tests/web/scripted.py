@@ -6,6 +6,7 @@ is a key of LOADERS.
 
 import asyncio
 import sys
+import threading
 import time
 
 import numpy as np
@@ -41,6 +42,20 @@ def endless():
     """Speaks faster than it is heard, as a real engine does."""
     while True:
         yield from [Text("and on "), tone(0.5), 0.1]
+
+
+def in_two_halves(engine, first_s=1, second_s=1):
+    """The second half of the answer waits for the event that this returns."""
+    go_on = threading.Event()
+
+    def script():
+        yield from [Text("One half, "), tone(first_s)]
+        while not go_on.is_set():
+            yield 0.02
+        yield from [Text("and the other."), tone(second_s)]
+
+    engine.script = script
+    return go_on
 
 
 class ScriptedEngine:

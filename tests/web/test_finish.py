@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 
 from omni_demo.conversation import Notice, Text
 from tests.web.browser import DESKTOP, PHONE, PHOTO, VIDEO, VOICE, Visitor, new_tab, visiting
-from tests.web.scripted import ScriptedEngine, brief
+from tests.web.scripted import ScriptedEngine, brief, endless
 from tests.web.servers import in_thread
 
 pytestmark = pytest.mark.slow
@@ -118,3 +118,34 @@ def test_a_page_that_is_denied_its_storage_still_answers(browser, server):
         visitor.wait_for_connection()
         visitor.ask("What is this?", PHOTO)
         expect(tab.locator(".question img")).not_to_have_js_property("naturalWidth", 0)
+
+
+def test_a_small_phone_keeps_every_control_in_view(browser, tmp_path):
+    for name in "abc":  # as "Save as a preset" titles them
+        title = f"{name} What is the name of the mountain behind the lake on this sign"[:60]
+        preset = f"{{name: {name}, title: {title}, files: [{PHOTO}]}}"
+        (tmp_path / f"{name}.yaml").write_text(f"format: 1\ntitle: {title}\npresets: [{preset}]")
+    with (
+        in_thread(galleries=[tmp_path]) as server,
+        visiting(browser, server.url, viewport={"width": 640, "height": 320}) as visitor,
+    ):
+        page = visitor.page
+        expect(page.locator(".cover").first).to_be_in_viewport(ratio=0.9)
+        page.screenshot(path="/tmp/p2.png")
+        page.set_viewport_size({"width": 320, "height": 568})
+        expect(menu := page.locator(".overflow-menu > button")).to_be_in_viewport(ratio=1)
+        menu.click()
+        expect(page.locator(".overflow-dropdown button").last).to_be_in_viewport(ratio=1)
+        page.screenshot(path="/tmp/p3.png")
+
+        server.engine.script = endless
+        visitor.attach(PHOTO)
+        visitor.send("Go on")
+        expect(visitor.answer).to_contain_text("and on " * 12)
+        for name in ("Stop", "Send", "Settings"):
+            expect(visitor.button(name)).to_be_in_viewport(ratio=1)
+        assert page.evaluate(STICKING_OUT) == []
+        visitor.press("Stop")
+        page.locator("summary").click()
+        expect(page.locator(".inside figure")).to_be_in_viewport(ratio=1)
+        page.screenshot(path="/tmp/p4.png")

@@ -3,9 +3,11 @@ import zipfile
 import pytest
 from playwright.sync_api import expect
 
+from omni_demo.conversation import Text
 from omni_demo.presets import load_galleries
 from tests.web.browser import PHOTO, VOICE, opened
 from tests.web.line import connected
+from tests.web.scripted import brief, in_two_halves
 from tests.web.servers import ROOT, eventually, in_thread, scripted_process
 
 pytestmark = pytest.mark.slow
@@ -114,3 +116,64 @@ def test_a_turn_saved_as_a_preset_loads_as_a_gallery(visitor, tmp_path):
     assert problems == []
     assert gallery.presets[0].prompt == "Same or different?"
     assert [file.read_bytes() for file in gallery.presets[0].files] == [PHOTO.read_bytes()] * 2
+
+
+def test_a_presets_settings_hold_for_its_topic_until_the_visitor_changes_one(visitor, engine):
+    def last_settings():
+        return engine.asked[-1][1].persona, engine.asked[-1][1].voice
+
+    visitor.page.get_by_text("Read the sign").click()
+    visitor.wait_for_answers(2)
+    expect(visitor.page.locator(".overrides")).to_contain_text("voice, persona")
+    engine.script = lambda: [Text("Another try.")]
+    visitor.press("Retry")
+    expect(visitor.answer).to_have_text("Another try.")
+    assert last_settings() == ("A guide", "bo")
+    visitor.ask("And then?")
+    assert last_settings() == ("A guide", "bo")
+    visitor.press("Settings")
+    visitor.page.get_by_label("Persona").fill("A pirate")
+    visitor.ask("And now?")
+    assert last_settings() == ("A pirate", "bo")
+    visitor.press("New chat")
+    expect(visitor.exchanges).to_have_count(0)
+    visitor.ask("Afresh")
+    assert last_settings() == ("A pirate", None)
+
+
+def test_the_gallery_stays_open_when_a_follow_up_starts(visitor, engine):
+    go_on = in_two_halves(engine)
+    visitor.page.get_by_text("Read the sign").click()
+    expect(visitor.answer).to_contain_text("One half")
+    visitor.press("Examples")
+    go_on.set()
+    visitor.wait_for_answers(2)
+    expect(visitor.page.get_by_text("Ask aloud")).to_be_in_viewport()
+
+
+def test_a_preset_given_up_before_its_first_word_leaves_nothing_behind(server, engine):
+    engine.script = lambda: [600.0]
+    with connected(server) as line:
+        line.send("preset", name="sign")
+        eventually(lambda: engine.running)
+        engine.script = brief
+        line.send("preset", name="hi")
+        line.wait_to_see("A short answer.")
+        assert ([past.question.text for past in line.exchanges], line.visit.draft) == (
+            ["Hello"],
+            [],
+        )
+
+
+def test_a_follow_up_is_saved_with_the_turns_that_lead_to_it_and_no_unchosen_setting(
+    visitor, tmp_path
+):
+    visitor.ask("", PHOTO)
+    visitor.ask("And the colour?")
+    zipfile.ZipFile(visitor.download("Save as a preset")).extractall(tmp_path)
+    expect(visitor.errors).to_contain_text("Saved as a preset")
+    ((preset,),) = (gallery.presets for gallery in load_galleries([tmp_path])[0])
+    assert [file.read_bytes() for file in preset.files] == [PHOTO.read_bytes()]
+    assert [turn.prompt for turn in (preset, *preset.follow_ups)] == ["", "And the colour?"]
+    assert preset.settings.overrides() == {}
+    assert "recording" not in preset.caption

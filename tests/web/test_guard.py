@@ -29,7 +29,7 @@ def test_nobody_can_hear_read_or_cancel_the_answer_of_another(server, engine):
         eventually(lambda: engine.running)
         (exchange,) = owner.exchanges
         other.send("stop", unheard=[exchange.number])
-        other.send("undo")
+        other.send("undo", index=0)
         other.send("clear")
         other.send("edit", number=exchange.number, text="Mine")
         assert "no longer" in other.wait_for("error")["text"]

@@ -27,7 +27,7 @@ class PageExchange(Exchange):
     question: Question[Attachment]
     chat_folder: Folder
     number: int = field(default_factory=lambda: next(_numbers), init=False)
-    scripted: bool = field(default=False, init=False)  # a preset's follow-up, which nobody sent
+    is_preset: bool = field(default=False, init=False)  # a preset asked it, and nobody typed it
     working: Working | None = field(default=None, init=False)
     error: str = field(default="", init=False)
     inside: str = field(default="", init=False)  # HTML
@@ -45,6 +45,10 @@ class PageExchange(Exchange):
     def characters(self) -> int:
         texts = [self.question.text, self.answer.text, self.inside, *self.answer.notices]
         return sum(map(len, texts)) + sum(len(heard.text) for heard in self.answer.heard)
+
+    @property
+    def spoken_samples(self) -> int:
+        return sum(len(speech.samples) for speech in self.spoken)
 
     def messages(self) -> list[Message]:
         """The browser redraws only the parts that differ, so a player or an open panel stays."""

@@ -110,7 +110,7 @@ def _unsent(site: Site, visit: Visit, place: Place, state: dict[str, News]) -> I
         "chat": {
             "exchanges": len(exchanges),
             "latest": latest.number if latest else 0,
-            "follows_up": bool(latest and latest.scripted),
+            "follows_up": bool(latest and latest.is_preset and not latest.question.new_topic),
             "revision": visit.revision,
         },
     }
@@ -136,8 +136,7 @@ class _SpeechFeed:
         place, self.wait_s = self._place, 0.0
         for exchange in self._visit.speaking:
             start = place.position if exchange.number == place.number else 0
-            spoken = list(exchange.spoken)
-            if exchange.number < place.number or start >= sum(len(s.samples) for s in spoken):
+            if exchange.number < place.number or start >= exchange.spoken_samples:
                 continue
             if exchange.number != place.number:
                 self._paid_until = 0.0
@@ -145,7 +144,7 @@ class _SpeechFeed:
             self.wait_s = max(0.0, self._paid_until - now - SPEECH_BURST_S / SPEECH_PER_SECOND)
             if self.wait_s:
                 return None
-            piece = await asyncio.to_thread(next, pieces(spoken, start, place.opus))
+            piece = await asyncio.to_thread(next, pieces(list(exchange.spoken), start, place.opus))
             seconds = (piece["end"] - start) / piece["rate"]
             self._paid_until = max(self._paid_until, now) + seconds / SPEECH_PER_SECOND
             place.number, place.position = exchange.number, piece["end"]

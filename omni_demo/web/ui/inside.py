@@ -87,7 +87,9 @@ def _track(media: Media, exchange: PageExchange, place: int, size: tuple[int, in
         urls.append(f"{exchange.folder.url}/{name}")
     height, width, _ = stills[0].shape
     pixels_text = f"{width} by {height} pixels"
-    if size and size != (width, height):
+    if size is None:  # another maker's server does not say what it makes of them
+        pixels_text += " as sent"
+    elif size != (width, height):
         pixels_text = f"{size[0]} by {size[1]} pixels (resized from {width} by {height})"
     if not isinstance(media, Clip):
         return Track(media.name, pixels_text, [(urls[0], None)], [], None)

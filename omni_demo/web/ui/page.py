@@ -110,10 +110,11 @@ class Page:
 
     def _connect(self) -> None:
         link, fields = self.link, list(self.fields.values())
+        replacing = _call("main", "beforeReplacing")
         send = partial(gr.on, [self.box.submit, link.submit])
         self._on(send, _ask, self.box, js=_call("main", "beforeAsking"))
-        self._on(self.chatbot.retry, Visit.retry)
-        self._on(self.chatbot.undo, Visit.undo)
+        self._on(self.chatbot.retry, Visit.retry, js=replacing)
+        self._on(self.chatbot.undo, _undo, "index", js=replacing)
         self._on(link.edit, Visit.edit, "number", "text")
         self._on(link.stop, Visit.stop, "unheard")
         self._on(link.clear, Visit.new_chat)
@@ -121,7 +122,7 @@ class Page:
         self._on(link.configure, _nothing_else)
         self._on(link.preset, Visit.run_preset, "name")
         for gallery, cards in self.galleries:
-            self._on(cards.select, _run_card_of(gallery), "index")
+            self._on(cards.select, _run_card_of(gallery), "index", js=replacing)
         self._feed(link.follow, news_feed, link)
         self._feed(link.draw, chat_feed, self.chatbot)
 
@@ -175,8 +176,13 @@ class Page:
             if visit is None or visit.connection != place.connection:
                 yield gr.skip()  # the page has connected again since
                 return
-            async for value in feed(self._site, visit, place):
-                yield value
+            try:
+                async for value in feed(self._site, visit, place):
+                    yield value
+            finally:  # Gradio would keep the session's last values, the whole chat among them
+                sessions = request.app.state_holder
+                sessions.session_data.pop(request.session_hash, None)
+                sessions.time_last_used.pop(request.session_hash, None)
 
         follow.__name__ = f"page_{feed.__name__}"
         # Gradio disables the buttons of a Chatbot on which it shows a handler's progress.
@@ -186,6 +192,11 @@ class Page:
 async def _ask(visit: Visit, text: str | None) -> None:
     if text is not None:  # or the page has held it back, and has said why
         await visit.ask(text)
+
+
+async def _undo(visit: Visit, index: int) -> None:
+    if index == 2 * (len(visit.chat.exchanges) - 1):  # or that question has been undone already
+        await visit.undo()
 
 
 async def _nothing_else(visit: Visit) -> None:

@@ -10,23 +10,21 @@ import logging
 import secrets
 import shutil
 import time
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Coroutine, Iterable, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from omni_demo.chat import Asked, Chat, Question
-from omni_demo.conversation import Event, Settings, Speech, Text, Working
-from omni_demo.engines.stopwatch import Stopwatch
+from omni_demo.chat import Chat, Question
+from omni_demo.conversation import Settings
 from omni_demo.errors import InputError
-from omni_demo.playback import Pacer
 from omni_demo.presets import Preset
 from omni_demo.web.decoding import Read
 from omni_demo.web.failures import broken_preset, explain
+from omni_demo.web.ui.answering import write_and_speak
 from omni_demo.web.ui.attachments import ORIGINAL, Attachment, read_attachment
 from omni_demo.web.ui.exchanges import PageExchange, check_room
-from omni_demo.web.ui.inside import Unfinished, render_inside
 from omni_demo.web.ui.upload_queue import UploadQueue
 from omni_demo.web.ui.versions import Versions
 
@@ -197,8 +195,7 @@ class Visit:
             exchange
             for exchange in self.speaking
             if not exchange.running
-            and (exchange.number, sum(len(s.samples) for s in exchange.spoken))
-            <= (number, position)
+            and (exchange.number, exchange.spoken_samples) <= (number, position)
         )
 
     def is_repeat(self, command: str) -> bool:
@@ -255,7 +252,8 @@ class Visit:
             overrides = preset.settings.overrides() if turn is preset else self._overrides()
             question = Question(turn.prompt, files, turn is preset, overrides)
             exchange = PageExchange(question, self.folder)
-            exchange.scripted = turn is not preset
+            exchange.is_preset = True
+            exchange.replaces = len(self.chat.exchanges)  # so it goes if stopped before a word
             if not await self._answer(exchange):
                 break
 
@@ -266,7 +264,9 @@ class Visit:
             check_room([*before[: exchange.replaces], exchange])
             # A preset's files, or live talk's, are new to the disk.
             await disk.make_room(sum(file.folder.size_bytes() for file in question.attachments))
-            await self._write_and_speak(exchange)
+            self.speaking.append(exchange)
+            self._redraw()
+            await write_and_speak(self.chat, exchange, self.changed)
         except Exception as error:  # noqa: BLE001 - one answer fails alone
             exchange.error = explain(error)
         finally:
@@ -276,60 +276,14 @@ class Visit:
             if self._site.engines.status.state == "failed" and not exchange.answer.text:
                 self.chat.exchanges = before
             if exchange not in self.chat.exchanges:
-                if all(question != past.question for past in before) or exchange.replaces is None:
+                replaced = [] if exchange.replaces is None else before[exchange.replaces :]
+                is_retry = any(question == past.question for past in replaced)
+                if exchange.error if exchange.is_preset else not is_retry:
                     self._hand_back(question)
                 if exchange.error:
                     self.tell("error", text=exchange.error)
             self._redraw(exchange)
         return not exchange.error
-
-    async def _write_and_speak(self, exchange: PageExchange) -> None:
-        answer, stopwatch, asked = exchange.answer, Stopwatch(), None
-        before_s = Counter[str]()  # the stages before the engine's own
-        for file in exchange.question.attachments:
-            before_s.update(file.arrival_s)
-            file.arrival_s.clear()  # a retry does not upload it again
-
-        def play(speech: Speech) -> None:
-            if exchange in self.speaking:
-                exchange.spoken.append(speech)
-                self.changed()
-
-        def show(event: Asked | Event) -> None:
-            nonlocal stopwatch, asked
-            if isinstance(event, Asked):
-                if "decode" in before_s or event.decoding_s > 0.05:
-                    before_s.update({"decode": event.decoding_s})
-                if (waited_s := stopwatch.now() - event.decoding_s) > 0.05:
-                    before_s.update({"wait for the models": waited_s})
-                stopwatch, asked = Stopwatch(), event
-            elif isinstance(stopwatch.saw(event), Speech):
-                pacer.add(event)
-            else:
-                if isinstance(event, Text | Working):
-                    exchange.working = event if isinstance(event, Working) else None
-                exchange.drawn = None
-                self.changed()
-
-        self.speaking.append(exchange)
-        self._redraw(exchange)
-        try:
-            with Pacer(play) as pacer:
-                await self.chat.ask(exchange, show)
-        finally:
-            exchange.running = (
-                exchange in self.chat.exchanges
-            )  # until its player and panel are made
-            try:
-                if answer.speech:
-                    answer.save_speech(exchange.speech_path)
-                if asked and (answer.done or answer.text):
-                    outcome = answer.done or Unfinished(asked.conversation, stopwatch.timings())
-                    exchange.inside = await asyncio.to_thread(
-                        render_inside, exchange, outcome, before_s, asked.context_tokens
-                    )
-            finally:
-                exchange.running = False
 
     def _redraw(self, exchange: PageExchange | None = None) -> None:
         if exchange:

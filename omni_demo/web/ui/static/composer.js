@@ -11,6 +11,7 @@ import * as uploads from "./uploads.js";
 const HEADERS = { get "X-Chat"() { return key; } };
 
 let placeholder;
+let byFinger = false;
 
 const box = () => $("#text textarea");
 
@@ -24,7 +25,7 @@ function setText(value) {
 export const isEmpty = () => !text().trim() && !$("#draft").children.length;
 
 /** Not under a finger, where it would raise the keyboard. */
-export const focus = () => matchMedia("(pointer: coarse)").matches || box().focus();
+export const focus = () => byFinger || box().focus();
 
 export function takeText() {
   const taken = text();
@@ -73,6 +74,9 @@ export function upload(route, file) {
 export function setUp() {
   Object.assign(box(), { dir: "auto", ariaLabel: "Your message" });
   placeholder = box().placeholder;
+  for (const type of ["pointerdown", "keydown"]) {
+    addEventListener(type, ({ pointerType }) => (byFinger = pointerType === "touch"), true);
+  }
   box().addEventListener("input", () => (storage.omniDraft = box().value));
   if (storage.omniDraft) handBack(storage.omniDraft);
   handBackUndelivered();

@@ -11,7 +11,7 @@ const HERE_MS = 2500;
 const RESTING_HERE_MS = 300_000;
 
 const handlers = {};
-const place = JSON.parse(storage.omniPlace ?? "{}"); // { serial, number, position }: Place in feed.py
+const place = JSON.parse(storage.omniPlace ?? "{}"); // as Place in feed.py
 let trigger;
 let current;
 let connecting;
@@ -38,13 +38,14 @@ export function start(gradio, isIdle) {
   gradio.watch("value", () => gradio.props.value && receive(JSON.parse(gradio.props.value)));
   carryEvents({ connection, key: () => key, onDelivery: (response) => emit("delivered", response) });
   document.addEventListener("visibilitychange", () => document.hidden || connection());
-  addEventListener("pagehide", () => (storage.omniPlace = JSON.stringify(played())));
+  addEventListener("pagehide", savePlace);
   addEventListener("pageshow", ({ persisted }) => persisted && current?.break());
   setInterval(() => current?.closed && !connecting && sayHere(), RESTING_HERE_MS);
   connection();
 }
 
 const played = () => ({ ...place, ...player.heard() });
+const savePlace = () => (storage.omniPlace = JSON.stringify(played()));
 
 function connection() {
   if (current && !current.closed) return current;
@@ -59,7 +60,7 @@ async function connect() {
   if (key !== greeting.key) place.serial = 0;
   storage.omniChat = key = greeting.key;
   expected = 0;
-  current = new Connection(greeting.connection, key, () => {
+  current = new Connection(greeting.connection, () => {
     emit("closed", {});
     connecting = new Promise((resolve) => setTimeout(resolve, RETRY_MS / 4)).then(() => {
       connecting = undefined;
@@ -92,6 +93,7 @@ function receive(news) {
   if (news.count > expected++ || news.type === "given_up") return current.break();
   if (news.serial) place.serial = news.serial;
   if (news.piece) Object.assign(place, { number: news.number, position: news.piece.end });
+  savePlace(); // a phone may discard a tab with no word
   if (Date.now() - saidHereAt > HERE_MS) sayHere(); // not on a timer, which a hidden tab slows
   emit(news.type, news);
 }

@@ -14,8 +14,6 @@ import "./status.js";
 import { storage } from "./storage.js";
 
 const { on, send } = link;
-// Gradio's own buttons that ask: a preset's card, and Retry and Undo under the latest answer.
-const GRADIO_ASKS = ".gallery-item, .message-buttons button";
 
 let busy = false;
 let submitting = false;
@@ -60,6 +58,13 @@ async function takeQuestion() {
 /** Gradio calls this between Send and the handler, which does nothing if the text is null. */
 export const beforeAsking = async (_, ...settings) => [await takeQuestion(), ...settings];
 
+/** And this after a card, Retry or Undo, whose button is about to go. */
+export function beforeReplacing(...settings) {
+  makeWay();
+  composer.focus();
+  return settings;
+}
+
 function sendEdit(editor) {
   const text = $("textarea", editor).value.toWellFormed();
   if (!fits(text)) return;
@@ -85,7 +90,7 @@ const actions = {
     stop();
     composer.focus();
   },
-  unmute: player.unblock,
+  unmute: composer.focus, // any click lets the sound start
   attach: () => $("#pick-files").click(),
   detach(button) {
     send("detach", { id: button.closest(".chip").dataset.id });
@@ -140,10 +145,7 @@ function click({ target }) {
   if (target.closest("#stage, #dock")) showSettings(false);
   const button = target.closest("[data-action]");
   if (button) return actions[button.dataset.action](button);
-  if (!target.closest(GRADIO_ASKS)) return;
-  makeWay();
-  composer.focus(); // the button is about to go
-  const card = $(".card", target.closest(GRADIO_ASKS));
+  const card = target.closest(".gallery-item")?.querySelector(".card");
   if (!card) return;
   messages.showExamples(false);
   composer.showWhileWaiting(card.dataset.prompt);

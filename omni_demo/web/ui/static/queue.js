@@ -18,8 +18,8 @@ export class Connection {
   #silence;
 
   /** `onBreak` is called if it breaks, and not if it is closed. */
-  constructor(id, key, onBreak) {
-    Object.assign(this, { id, key, onBreak, closed: false });
+  constructor(id, onBreak) {
+    Object.assign(this, { id, onBreak, closed: false });
     this.#expectNews();
   }
 
@@ -102,7 +102,7 @@ export function carryEvents({ connection, key, onDelivery }) {
     const command = crypto.getRandomValues(new Uint32Array(2)).join("-");
     for (;;) {
       const through = await connection();
-      const response = await through.post(url, options, { "X-Chat": chat || through.key, "X-Command": command });
+      const response = await through.post(url, options, { "X-Chat": chat || key(), "X-Command": command });
       if (response) return response;
     }
   }
