@@ -78,7 +78,6 @@ def test_an_odd_number_in_a_setting_spoils_nothing(visitor, engine):
         visitor.ask("Hello")
         assert (engine.asked[-1][1].max_tokens, engine.asked[-1][1].persona) == (length, "A pirate")
         expect(page.locator(".error, .toast-body")).to_have_count(0)
-        visitor.press("Settings")
 
 
 def test_the_edit_box_takes_enter_and_escape_and_the_focus_is_never_dropped(visitor, engine):

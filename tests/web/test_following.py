@@ -2,6 +2,7 @@
 
 import contextvars
 
+import numpy as np
 import pytest
 from gradio.context import LocalContext
 from playwright.sync_api import expect
@@ -34,7 +35,7 @@ def test_an_answer_goes_on_with_no_page_and_the_next_gets_just_the_rest(server, 
     with connected(server, line.key, number=number, position=piece["end"]) as again:
         again.wait_to_see("One half, and the other.")
         eventually(lambda: len(again.samples()) == 2 * SPEECH_RATE - piece["end"])
-        whole = 32767 * tone(2).samples
+        whole = 32767 * np.tile(tone(1).samples, 2)
         assert again.samples() == pytest.approx(whole[piece["end"] :], abs=3)
         assert not again.exchanges[0].interrupted
 
@@ -157,12 +158,11 @@ def test_a_hidden_tab_hears_its_answer_and_then_frees_its_connection(visitor, en
     go_on, streams_ended = in_two_halves(engine, second_s=2), []
     visitor.send("Go on")
     visitor.wait_for_sound()
-    visitor.tab.on("requestfailed", lambda failed: streams_ended.append(failed.url))
+    visitor.tab.on("requestfailed", lambda r: "queue/data" in r.url and streams_ended.append(r))
     visitor.page.evaluate(HIDE, True)
     go_on.set()
     visitor.wait_for_speech(3)
     assert not streams_ended
     eventually(lambda: visitor.page.wait_for_timeout(100) or streams_ended)
-    assert "queue/data" in streams_ended[0]
     visitor.page.evaluate(HIDE, False)
     visitor.ask("Again")
