@@ -156,7 +156,6 @@ def test_the_documented_control_works(shared_tab, monkeypatch):
             visitor.page.get_by_label("Spanish").check()
             visitor.press("Translate")
             visitor.wait_for_answers(2)
-            visitor.tab.screenshot(path="/tmp/p1.png")
             texts = [turn.text for turn in engine.asked[-1][0].turns]
             assert texts == ["Hello", "A short answer.", "Say that again in Spanish."]
     finally:

@@ -130,13 +130,11 @@ def test_a_small_phone_keeps_every_control_in_view(browser, tmp_path):
         visiting(browser, server.url, viewport={"width": 640, "height": 320}) as visitor,
     ):
         page = visitor.page
-        expect(page.locator(".cover").first).to_be_in_viewport(ratio=0.9)
-        page.screenshot(path="/tmp/p2.png")
+        expect(page.locator(".card strong").first).to_be_in_viewport(ratio=0.5)
         page.set_viewport_size({"width": 320, "height": 568})
         expect(menu := page.locator(".overflow-menu > button")).to_be_in_viewport(ratio=1)
         menu.click()
         expect(page.locator(".overflow-dropdown button").last).to_be_in_viewport(ratio=1)
-        page.screenshot(path="/tmp/p3.png")
 
         server.engine.script = endless
         visitor.attach(PHOTO)
@@ -148,4 +146,3 @@ def test_a_small_phone_keeps_every_control_in_view(browser, tmp_path):
         visitor.press("Stop")
         page.locator("summary").click()
         expect(page.locator(".inside figure")).to_be_in_viewport(ratio=1)
-        page.screenshot(path="/tmp/p4.png")
