@@ -5,7 +5,6 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 import numpy as np
-import pytest
 from playwright.sync_api import expect
 
 from omni_demo.media import SAMPLE_RATE, Reader, write_wav
@@ -26,18 +25,6 @@ def chromium(playwright, *flags):
     path = shutil.which("chromium")  # or else Playwright's own, which `make test` installs
     flags = ["--use-fake-device-for-media-stream", *flags]
     with closing(playwright.chromium.launch(executable_path=path, args=flags)) as browser:
-        yield browser
-
-
-@contextmanager
-def other_browser(playwright, name):
-    """Playwright's own "firefox" or "webkit", or else the system's Firefox. Skips without."""
-    kind, options = getattr(playwright, name), {}
-    if not Path(kind.executable_path).exists():
-        if not (name == "firefox" and (path := shutil.which("firefox"))):
-            pytest.skip(f"{name} is not installed: run `playwright install --with-deps {name}`")
-        options = {"channel": "moz-firefox", "executable_path": path}  # over WebDriver BiDi
-    with closing(kind.launch(**options)) as browser:
         yield browser
 
 

@@ -167,8 +167,10 @@ def test_a_file_of_the_first_release_is_kept_whole(visitor):
 
 FULL = """const { put } = IDBObjectStore.prototype;
 IDBObjectStore.prototype.put = function (value, key) {
-  if (value instanceof Blob) throw new DOMException("", "QuotaExceededError");
-  return put.call(this, value, key);
+  if (!(value instanceof Blob)) return put.call(this, value, key);
+  const error = new DOMException("", "QuotaExceededError");
+  Object.defineProperty(this.transaction, "error", { value: error });
+  queueMicrotask(() => this.transaction.abort());
 };"""
 DENIED = "IDBFactory.prototype.open = () => { throw new DOMException('', 'SecurityError'); };"
 

@@ -3,6 +3,7 @@
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import httpx
 import openai
@@ -17,7 +18,6 @@ from tests.web.browser import (
     VOICE,
     chromium,
     microphone_saying,
-    other_browser,
     visiting,
 )
 from tests.web.openai.calling import STREAMED, ask, client_of, scrape, unread_request, user
@@ -48,7 +48,10 @@ def test_a_photo_a_video_and_a_voice_note_get_text_and_sound_on_the_cpu(browser,
 @pytest.mark.release
 @pytest.mark.parametrize("name", ["firefox", "webkit"])
 def test_other_browsers_get_text_and_sound_too(playwright, name, request):
-    with other_browser(playwright, name) as browser:
+    kind = getattr(playwright, name)  # Playwright can drive only its own builds of these
+    if not Path(kind.executable_path).exists():
+        pytest.skip(f"{name} is not installed: run `playwright install --with-deps {name}`")
+    with kind.launch() as browser:
         url = request.getfixturevalue("cpu_server").url
         with visiting(browser, url, permissions=[]) as visitor:
             ask_about_mixed_media(visitor, "Answer in a few words.")

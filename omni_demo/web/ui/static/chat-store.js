@@ -29,8 +29,11 @@ async function transact(mode, work) {
     transaction.oncomplete = resolve;
     transaction.onabort = () => reject(transaction.error);
   });
-  const [result] = await Promise.all([work(transaction.objectStore("chats"), transaction.objectStore("files")), committed]);
-  return result;
+  try {
+    return (await Promise.all([work(transaction.objectStore("chats"), transaction.objectStore("files")), committed]))[0];
+  } catch (error) {
+    throw transaction.error ?? error; // the cause, of which its other requests know nothing
+  }
 }
 
 const membersOf = ({ exchanges }) =>

@@ -75,8 +75,8 @@ const copyFiles = inTurn(async () => {
   if (await request("DELETE", key, { before: copiedThrough.version })) released = copiedThrough.version;
 });
 
-/** Resolves once the words are stored. The files follow. */
-export const copy = inTurn(async () => {
+/** Resolves, once the words are stored, to whether the server was reached. The files follow. */
+const copy = inTurn(async () => {
   clearTimeout(timer);
   const chat = key;
   if (place.key !== chat) {
@@ -96,11 +96,12 @@ export const copy = inTurn(async () => {
   }
   if (!versions || versions.at(-1)?.running) timer = setTimeout(copy, WHILE_ANSWERING_MS);
   copyFiles();
+  return Boolean(versions);
 });
 
 /** The id of this tab's chat, if the server has lost it. */
 export async function lostId() {
-  await copy();
+  while (!(await copy())) await pause(WHILE_ANSWERING_MS);
   return place.version === 0 && !known.length ? place.id : undefined;
 }
 
@@ -109,19 +110,17 @@ export const letGo = () => update({ id: undefined, deleted: place.version });
 
 /** A tab that was closed too soon left its chat unfinished here. The server may still have the rest. */
 export const finishOthers = inTurn(async () => {
-  for (let running = true; running; running && (await pause(WHILE_ANSWERING_MS))) {
-    running = false;
-    for (const chat of await store.all().catch(() => [])) {
-      if (!chat.key || chat.key === key || !(chat.running || (await store.missingFrom([chat])).length)) continue;
-      const versions = await versionsOf(chat.key, chat.version, 0);
-      if (!versions) return;
-      const later = versions.find(({ number }) => number === chat.version);
-      const changes = later?.exchanges.length ? { running: later.running, exchanges: later.exchanges } : { key: undefined };
-      await store.amend(chat, changes).catch(storageFailed);
-      running ||= changes.running;
-    }
-    copyFiles();
+  let anyRunning = false;
+  for (const chat of await store.all().catch(() => [])) {
+    if (!chat.key || chat.key === key || !(chat.running || (await store.missingFrom([chat])).length)) continue;
+    const versions = await versionsOf(chat.key, chat.version, 0);
+    if (!versions) return;
+    const { running, exchanges } = versions.find(({ number }) => number === chat.version) ?? {};
+    await store.amend(chat, exchanges?.length ? { running, exchanges } : { key: undefined }).catch(storageFailed);
+    anyRunning ||= running;
   }
+  if (anyRunning) setTimeout(finishOthers, WHILE_ANSWERING_MS);
+  copyFiles();
 });
 
 on("chat", copy);
