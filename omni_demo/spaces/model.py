@@ -57,8 +57,11 @@ class SpaceModel:
         is_zero_gpu = bool(hardware and hardware.startswith("zero"))
         is_small = bool(hardware and hardware.startswith(("cpu", "t4")))  # a T4 has no bfloat16
         if not self.variables:
-            picked = next(iter(PREFERRED)) if is_zero_gpu else FALLBACK if is_small else None
-            best = load_profile(picked).title if picked else "the best profile that fits its GPU"
+            best = "the best profile that fits its GPU"
+            if is_zero_gpu:
+                best = next(each.title for each in _hosted() if not torch_obstacle(each))
+            elif is_small:
+                best = load_profile(FALLBACK).title
             yield f"It will run {best}{'' if hardware else ', or else the CPU default'}."
             return
         profile, settings = self._profile, self._settings
@@ -78,8 +81,7 @@ class SpaceModel:
     @property
     def _settings(self) -> Profile | None:
         """The profile that it will run with, where that is known."""
-        names = (self._checkpoint, self._base)
-        published = (p for p in map(load_profile, PREFERRED) if getattr(p, "model", "") in names)
+        published = (each for each in _hosted() if each.model in (self._checkpoint, self._base))
         return self._profile or self._base_profile or next(published, None)
 
     def _zero_gpu_obstacle(self) -> str | None:
@@ -98,17 +100,17 @@ class SpaceModel:
         if kind in ("folder", "hub"):
             self._add(name, f"--{flag}")
             return None
-        profile = load_profile(name)
+        profile, _ = profile_for(name)  # in which a `base` that names a profile names its model
         if isinstance(profile, RemoteProfile) and profile.url.password:
             raise InputError(f"{name}: url: its password would be uploaded. Use api_key_variable.")
         for key, source in _sources(profile):
             self._add(source, f"the `{key}` of {name}")
         if kind == "file":  # without its comments, which were not written to be published
-            text = yaml.safe_dump(
-                read_mapping(Path(name).expanduser()), allow_unicode=True, sort_keys=False
-            )
+            keys = read_mapping(Path(name).expanduser())
+            if isinstance(profile, OmniProfile) and profile.base:
+                keys["base"] = profile.base
             self.variables[variable] = place = f"own/{flag}.yaml"
-            self.files[place] = text.encode()
+            self.files[place] = yaml.safe_dump(keys, allow_unicode=True, sort_keys=False).encode()
         if isinstance(profile, OmniProfile) and profile.revision:
             self._add(profile.model_at_revision, "")
         return profile
@@ -127,6 +129,12 @@ class SpaceModel:
             )
         if source.partition("@")[0] not in _published():
             self.hub_names.append(source)
+
+
+def _hosted() -> Iterator[HostedProfile]:
+    """The built-in ones, best first."""
+    profiles = map(load_profile, [*PREFERRED, *BUILT_IN])
+    return (profile for profile in profiles if isinstance(profile, HostedProfile))
 
 
 @cache

@@ -75,6 +75,13 @@ def test_a_profile_file_goes_with_the_app_and_is_named_before_the_upload(
     assert not [place for place in hub.files if b"a private note" in hub.files[place]]
 
 
+def test_a_base_that_is_another_profile_file_goes_as_the_model_that_it_names(hub, deploy, tmp_path):
+    base = write_profile(tmp_path / "base.yaml", model="ada/base", revision="v2")
+    mine = write_profile(tmp_path / "mine.yaml", model="ada/birds", base=str(base))
+    assert "ada/base is not open to all" in deploy("ada/omni", "--model", mine).stderr
+    assert yaml.safe_load(hub.files["own/model.yaml"])["base"] == "ada/base@v2"
+
+
 @pytest.mark.parametrize(
     ("flags", "words", "variables"),
     [
