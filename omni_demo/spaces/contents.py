@@ -55,7 +55,7 @@ def contents(
         if not any(place.startswith(folder) for place in files):
             files[f"{folder}.keep"] = b""
 
-    variables = {}
+    variables: dict[str, str] = {}
     if model:
         files |= model.files
         variables |= model.variables

@@ -14,7 +14,7 @@ from omni_demo.engines.omni.sources import Source, trained_from
 from omni_demo.errors import EngineError, InputError
 from omni_demo.hosts.machine import torch_obstacle
 from omni_demo.profiles import BUILT_IN, OmniProfile, Profile, RemoteProfile, kind_of, load_profile
-from omni_demo.profiles.schema import HostedProfile, ModelSource
+from omni_demo.profiles.schema import CommonProfile, HostedProfile, ModelSource
 from omni_demo.yaml_files import Section, read_mapping
 
 
@@ -79,7 +79,7 @@ class SpaceModel:
             yield "Add the variable that its api_key_variable names to the Space, as a secret."
 
     @property
-    def _settings(self) -> Profile | None:
+    def _settings(self) -> CommonProfile | None:
         """The profile that it will run with, where that is known."""
         published = (each for each in _hosted() if each.model in (self._checkpoint, self._base))
         return self._profile or self._base_profile or next(published, None)
