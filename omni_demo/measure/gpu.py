@@ -24,8 +24,8 @@ import torch
 import transformers
 
 from omni_demo.conversation import Answer, Conversation, Settings, Turn
+from omni_demo.engines.omni.checkpoint import Checkpoint
 from omni_demo.engines.omni.engine import OmniEngine
-from omni_demo.engines.omni.qwen2_5.checkpoint import Checkpoint
 from omni_demo.engines.omni.qwen2_5.code2wav import CODES_PER_SECOND
 from omni_demo.engines.protocol import no_progress
 from omni_demo.errors import EngineError, OmniError

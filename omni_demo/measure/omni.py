@@ -12,9 +12,9 @@ from unittest.mock import patch
 import numpy as np
 
 from omni_demo.conversation import Answer, Conversation, Settings, Speech, Text, Turn
+from omni_demo.engines.omni.checkpoint import Checkpoint
 from omni_demo.engines.omni.engine import OmniEngine
 from omni_demo.engines.omni.job import Job
-from omni_demo.engines.omni.qwen2_5.checkpoint import Checkpoint
 from omni_demo.engines.omni.qwen2_5.code2wav import CODES_PER_SECOND, SAMPLE_RATE
 from omni_demo.engines.protocol import Progress
 from omni_demo.hosts.gpu import find_gpu

@@ -7,7 +7,7 @@ from collections.abc import Generator
 
 from omni_demo.conversation import Conversation, Notice, Settings, Turn
 from omni_demo.engines.fitting import fit, shorten_documents
-from omni_demo.engines.omni.qwen2_5.prompt import Prompter
+from omni_demo.engines.omni.prompt import Prompter
 from omni_demo.media import Document
 from omni_demo.profiles.schema import OmniProfile
 

@@ -12,12 +12,12 @@ import numpy as np
 
 from omni_demo.conversation import Conversation, Event, Notice, Settings, Turn
 from omni_demo.engines.admission import Admission, Reply, Request
+from omni_demo.engines.omni.checkpoint import Checkpoint
 from omni_demo.engines.omni.context_budget import ContextBudget
 from omni_demo.engines.omni.job import Job
 from omni_demo.engines.omni.loading import Loaded
-from omni_demo.engines.omni.qwen2_5.checkpoint import Checkpoint
+from omni_demo.engines.omni.prompt import Prompter
 from omni_demo.engines.omni.qwen2_5.memory import Qwen25Parts
-from omni_demo.engines.omni.qwen2_5.prompt import Prompter
 from omni_demo.engines.omni.scheduling import Scheduler
 from omni_demo.engines.omni.transcript_fallback import TranscriptFallback
 from omni_demo.engines.protocol import Abilities, Progress, no_progress

@@ -6,12 +6,12 @@ from functools import partial
 
 import torch
 
+from omni_demo.engines.omni.checkpoint import Checkpoint
+from omni_demo.engines.omni.code2wav import Code2WavStage
 from omni_demo.engines.omni.pipeline import HandOver, Pipeline
-from omni_demo.engines.omni.qwen2_5.checkpoint import Checkpoint
-from omni_demo.engines.omni.qwen2_5.code2wav.stage import Code2WavStage
-from omni_demo.engines.omni.qwen2_5.prompt import Prompter
-from omni_demo.engines.omni.qwen2_5.talker import Talker
-from omni_demo.engines.omni.qwen2_5.thinker import Thinker
+from omni_demo.engines.omni.prompt import Prompter
+from omni_demo.engines.omni.talker import Talker
+from omni_demo.engines.omni.thinker import Thinker
 from omni_demo.engines.protocol import Progress
 from omni_demo.hosts.memory import Plan
 from omni_demo.hosts.protocol import Host
@@ -32,7 +32,7 @@ class Loaded:
         self._start_thinker: Callable[[], Host]
         self._start_talker: Callable[[], Host]
         if device is None:
-            from omni_demo.engines.omni.qwen2_5 import vllm_model  # the one import that needs vLLM
+            from omni_demo.engines.omni import vllm_model  # the one import that needs vLLM
 
             self._start_thinker = partial(vllm_model.load_thinker, checkpoint, profile, plan)
             self._start_talker = partial(vllm_model.load_talker, checkpoint, profile, plan)

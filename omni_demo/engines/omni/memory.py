@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 import torch
 from transformers import PreTrainedModel
 
-from omni_demo.engines.omni.qwen2_5.checkpoint import DECODER_LAYERS
+from omni_demo.engines.omni.checkpoint import DECODER_LAYERS
 from omni_demo.hosts.graphs import batch_sizes
 from omni_demo.hosts.memory import GB, VALUE_BYTES, kv_bytes_per_token
 from omni_demo.profiles.schema import OmniProfile, Stage

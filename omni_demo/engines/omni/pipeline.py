@@ -14,11 +14,11 @@ import time
 from collections.abc import Callable
 
 from omni_demo.conversation import Speech, Text
+from omni_demo.engines.omni.code2wav import Code2WavStage
 from omni_demo.engines.omni.job import Job
 from omni_demo.engines.omni.qwen2_5.code2wav import SAMPLE_RATE
-from omni_demo.engines.omni.qwen2_5.code2wav.stage import Code2WavStage
-from omni_demo.engines.omni.qwen2_5.talker import Talker
-from omni_demo.engines.omni.qwen2_5.thinker import Thinker
+from omni_demo.engines.omni.talker import Talker
+from omni_demo.engines.omni.thinker import Thinker
 
 # Has code2wav's thread call a function, with the arguments that follow it.
 HandOver = Callable[..., None]

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from omni_demo.conversation import Answer, Conversation, Settings, Trace, Turn
-from omni_demo.engines.omni.qwen2_5.checkpoint import Checkpoint
+from omni_demo.engines.omni.checkpoint import Checkpoint
 from omni_demo.engines.protocol import Progress
 from omni_demo.errors import EngineError
 from omni_demo.measure.check.engine_process import EngineProcess

@@ -9,7 +9,7 @@ import numpy as np
 
 from omni_demo.conversation import Answer, Settings
 from omni_demo.engines.loading import load_engine
-from omni_demo.engines.omni.qwen2_5.checkpoint import Checkpoint
+from omni_demo.engines.omni.checkpoint import Checkpoint
 from omni_demo.hosts.torch.host import TorchHost
 from omni_demo.measure.omni_reference import OmniReference
 

@@ -19,8 +19,8 @@ import omni_demo
 from omni_demo.conversation import Text
 from omni_demo.engines.choosing import profile_for
 from omni_demo.engines.loading import load_engine
-from omni_demo.engines.omni.qwen2_5.checkpoint import Checkpoint
-from omni_demo.engines.omni.qwen2_5.prompt import Prompter, writes_as_we_do
+from omni_demo.engines.omni.checkpoint import Checkpoint
+from omni_demo.engines.omni.prompt import Prompter, writes_as_we_do
 from omni_demo.errors import EngineError
 from omni_demo.measure import omni_inputs
 from omni_demo.measure.check.parity import omni_parity

@@ -7,7 +7,7 @@ import pytest
 from omni_demo.engines.choosing import profile_for
 from omni_demo.engines.loading import load_engine
 from omni_demo.engines.omni import engine
-from omni_demo.engines.omni.qwen2_5.thinker import Thinker
+from omni_demo.engines.omni.thinker import Thinker
 from omni_demo.errors import EngineError
 from omni_demo.hosts import machine
 from omni_demo.profiles import load_profile

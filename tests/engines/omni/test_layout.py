@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from omni_demo.engines.omni.qwen2_5.layout import Markers, Shape, cut, lay_out
+from omni_demo.engines.omni.layout import Markers, Shape, cut, lay_out
 
 IMAGE, VIDEO, AUDIO, VISION_BOS, VISION_EOS, AUDIO_BOS, AUDIO_EOS = range(7)
 MARKERS = Markers(IMAGE, VIDEO, AUDIO, VISION_BOS, VISION_EOS, AUDIO_BOS, AUDIO_EOS)

@@ -12,7 +12,7 @@ from transformers import Qwen2_5OmniConfig, Qwen2_5OmniForConditionalGeneration
 from omni_demo.conversation import Speech
 from omni_demo.engines.choosing import PREFERRED
 from omni_demo.engines.loading import load_engine
-from omni_demo.engines.omni.qwen2_5.vllm_model import (
+from omni_demo.engines.omni.vllm_model import (
     PICTURE_SHAPES,
     OmniDemoTalker,
     OmniDemoThinker,

@@ -10,8 +10,8 @@ from transformers import (
 )
 
 from omni_demo.conversation import Conversation, Turn
-from omni_demo.engines.omni.qwen2_5.items import MAX_ITEM_SECONDS, split
-from omni_demo.engines.omni.qwen2_5.prompt import Prompter
+from omni_demo.engines.omni.items import MAX_ITEM_SECONDS, split
+from omni_demo.engines.omni.prompt import Prompter
 from omni_demo.measure import omni_inputs
 from omni_demo.profiles import load_profile
 from tests.engines.omni.answers import changed

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from omni_demo.engines.omni.qwen2_5.checkpoint import Checkpoint
+from omni_demo.engines.omni.checkpoint import Checkpoint
 from omni_demo.errors import EngineError, InputError
 from omni_demo.profiles import load_profile
 from tests.engines.omni.answers import answer, changed, running

@@ -11,7 +11,7 @@ import torch
 from torch._subclasses.fake_tensor import DataDependentOutputException
 from transformers import Qwen2_5OmniConfig
 
-from omni_demo.engines.omni.qwen2_5 import vllm_model
+from omni_demo.engines.omni import vllm_model
 from omni_demo.engines.omni.sources import TALKER
 from omni_demo.hosts.memory import Plan
 from omni_demo.profiles import load_profile

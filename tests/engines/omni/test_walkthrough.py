@@ -8,7 +8,7 @@ from unittest.mock import patch
 import pytest
 from transformers import Qwen2_5OmniConfig, Qwen2_5OmniProcessor
 
-from omni_demo.engines.omni.qwen2_5.prompt import Prompter
+from omni_demo.engines.omni.prompt import Prompter
 from omni_demo.media import Reader
 from omni_demo.profiles import load_profile
 from tests.engines.omni.answers import answer

@@ -9,9 +9,9 @@ from torch import Tensor, nn
 from transformers import vision_utils
 from transformers.models.qwen2_5_omni import modeling_qwen2_5_omni as qwen
 
-from omni_demo.engines.omni.qwen2_5.checkpoint import Checkpoint
-from omni_demo.engines.omni.qwen2_5.encoders import embed_piece
-from omni_demo.engines.omni.qwen2_5.talker import suppressed_codes
+from omni_demo.engines.omni.checkpoint import Checkpoint
+from omni_demo.engines.omni.encoders import embed_piece
+from omni_demo.engines.omni.talker import suppressed_codes
 from omni_demo.hosts.torch.device import on_device
 from omni_demo.hosts.torch.host import TorchHost
 from omni_demo.hosts.torch.modeling import IN_WINDOWS, Attend, Model, load_all

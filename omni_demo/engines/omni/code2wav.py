@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import torch
 
+from omni_demo.engines.omni.checkpoint import Checkpoint
 from omni_demo.engines.omni.job import Job
-from omni_demo.engines.omni.qwen2_5.checkpoint import Checkpoint
 from omni_demo.engines.omni.qwen2_5.code2wav import Code2Wav, Stream
 from omni_demo.engines.omni.sources import CODE2WAV
 from omni_demo.errors import EngineError

@@ -15,8 +15,8 @@ from tokenizers import Tokenizer
 from transformers import Qwen2_5OmniProcessor, Qwen2Tokenizer
 
 from omni_demo.conversation import Conversation
-from omni_demo.engines.omni.qwen2_5.items import Items, split
-from omni_demo.engines.omni.qwen2_5.layout import Layout, Markers, cut, lay_out
+from omni_demo.engines.omni.items import Items, split
+from omni_demo.engines.omni.layout import Layout, Markers, cut, lay_out
 from omni_demo.hosts.protocol import Piece, Prompt
 from omni_demo.media import Audiovisual, Document
 from omni_demo.profiles.schema import OmniProfile

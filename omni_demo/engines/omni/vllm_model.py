@@ -27,10 +27,10 @@ from vllm.multimodal.inputs import (
 )
 from vllm.platforms import current_platform
 
-from omni_demo.engines.omni.qwen2_5.checkpoint import Checkpoint
-from omni_demo.engines.omni.qwen2_5.encoders import embed_piece
-from omni_demo.engines.omni.qwen2_5.talker import suppressed_codes
+from omni_demo.engines.omni.checkpoint import Checkpoint
+from omni_demo.engines.omni.encoders import embed_piece
 from omni_demo.engines.omni.sources import TALKER
+from omni_demo.engines.omni.talker import suppressed_codes
 from omni_demo.hosts.memory import Plan
 from omni_demo.hosts.vllm.host import VllmHost
 from omni_demo.hosts.vllm.modeling import (

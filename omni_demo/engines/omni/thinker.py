@@ -12,7 +12,7 @@ from tokenizers.decoders import DecodeStream
 
 from omni_demo.conversation import Trace
 from omni_demo.engines.omni.job import Job
-from omni_demo.engines.omni.qwen2_5.prompt import Prompter
+from omni_demo.engines.omni.prompt import Prompter
 from omni_demo.hosts.protocol import Host, HostRequest, Output, Sampling
 from omni_demo.profiles.schema import ThinkerStage
 

@@ -11,7 +11,7 @@ from cachetools import LRUCache
 from transformers import Qwen2_5OmniProcessor
 from transformers.models.qwen2_vl.image_processing_qwen2_vl import smart_resize
 
-from omni_demo.engines.omni.qwen2_5.layout import MERGE, POSITIONS_PER_SECOND, Shape
+from omni_demo.engines.omni.layout import MERGE, POSITIONS_PER_SECOND, Shape
 from omni_demo.media import SAMPLE_RATE, Audiovisual, Clip, Media, Picture, Pixels, Samples, Sound
 from omni_demo.media.pauses import split_at_pauses
 from omni_demo.profiles.schema import OmniProfile

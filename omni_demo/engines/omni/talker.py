@@ -21,8 +21,8 @@ import torch
 from transformers import Qwen2_5OmniConfig
 
 from omni_demo.conversation import Notice, Trace
+from omni_demo.engines.omni.checkpoint import Checkpoint
 from omni_demo.engines.omni.job import Job
-from omni_demo.engines.omni.qwen2_5.checkpoint import Checkpoint
 from omni_demo.engines.omni.qwen2_5.code2wav.units import BLOCK_CODES
 from omni_demo.hosts.protocol import Host, HostRequest, InputRows, Output, Prompt, Sampling
 from omni_demo.profiles.schema import TalkerStage

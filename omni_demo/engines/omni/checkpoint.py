@@ -19,7 +19,7 @@ from transformers import (
 
 from omni_demo.engines.omni import sources as parts
 from omni_demo.engines.omni.adapter import Adapter
-from omni_demo.engines.omni.qwen2_5.prompt import writes_as_we_do
+from omni_demo.engines.omni.prompt import writes_as_we_do
 from omni_demo.engines.omni.sources import Sources
 from omni_demo.engines.omni.weights import Weights, check_places
 from omni_demo.engines.protocol import Progress, no_progress
