@@ -112,7 +112,7 @@ class Trace:
     stage: str
     tokens: tuple[int, ...]
     logprobs: tuple[float, ...]
-    rows: np.ndarray | None = None  # (tokens, hidden): what the stage handed to the next
+    rows: np.ndarray | None = None  # one for each token: what the stage handed to the next
 
 
 @dataclass(frozen=True)

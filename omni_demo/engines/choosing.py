@@ -10,7 +10,7 @@ from omni_demo.hosts.gpu import Gpu, find_gpu
 from omni_demo.hosts.machine import host_for, obstacle, vllm_obstacle
 from omni_demo.hosts.memory import GB
 from omni_demo.profiles import BUILT_IN, OmniProfile, Profile, kind_of, load_profile
-from omni_demo.profiles.schema import HostedProfile, HostName, TalkerStage
+from omni_demo.profiles.schema import HostedProfile, HostName
 
 # Best first, each with the GB of weights that its thinker and talker read for one code.
 # Granite is never picked, as it cannot see.
@@ -161,27 +161,28 @@ def _for_checkpoint(
         profile, remarks = _best_of(names, text_only, host)
         return _with_base(profile, base), remarks
     source = sources.Source(model)
-    origin, width = sources.trained_from(source, base and _base_model(base))
+    origin, size = sources.trained_from(source, base and _base_model(base))
     title, sizes = _own_name(model), {}
     if base and kind_of(base) in ("built-in", "file"):
         profile, remarks = _loaded(base, text_only, host), []
         title += f", based on {profile.title}"
     else:
-        published = sources.published_like(width, is_packed=bool(source.quantization))
+        published = sources.published_like(size, is_packed=bool(source.quantization))
         names = _profiles_of(published or origin)
-        profile, remarks = _best_of(names or [next(iter(PREFERRED))], text_only, host)
+        alike = next(name for name, one in sources.PUBLISHED.items() if one.family == size.family)
+        profile, remarks = _best_of(names or _profiles_of(alike)[:1], text_only, host)
         title += f", based on {profile.title}" if names else ""
         if not published:
-            sizes = _of_unknown_size(is_packed=bool(source.quantization))
+            sizes = _of_unknown_size(profile, is_packed=bool(source.quantization))
     own = {"title": title, "model": model, "revision": None, "base": None}
     return _with_base(profile.model_copy(update=own | sizes), base), remarks
 
 
-def _of_unknown_size(is_packed: bool) -> dict[str, object]:
+def _of_unknown_size(profile: Profile, is_packed: bool) -> dict[str, object]:
     """Only the memory plan can say what such a model needs. A tiny one runs on a CPU."""
     changes: dict[str, object] = {"gpu_gigabytes": None, "text_only_gigabytes": None}
-    if not find_gpu():
-        changes["talker"] = TalkerStage(vllm={"enforce_eager": True})
+    if isinstance(profile, OmniProfile) and not find_gpu():
+        changes["talker"] = profile.talker.model_copy(update={"vllm": {"enforce_eager": True}})
         changes["dtype"] = "bfloat16" if is_packed else "float32"
     return changes
 
@@ -204,7 +205,7 @@ def _with_base(profile: Profile, base: str | None) -> Profile:
     """`--base` overrides a profile's own. A published base's licence holds for the fine-tune."""
     if not isinstance(profile, OmniProfile):
         if base:
-            raise InputError(f"--base is for Qwen2.5-Omni, and not the {profile.engine} engine.")
+            raise InputError(f"--base is for an Omni model, and not the {profile.engine} engine.")
         return profile
     if not (base := base or profile.base):
         return profile
@@ -220,7 +221,7 @@ def _base_model(base: str) -> str:
     if kind_of(base) in ("folder", "hub"):
         return _absolute(base)
     if not isinstance(profile := load_profile(base), OmniProfile):
-        raise InputError(f"{base}: a base must be a Qwen2.5-Omni, and this profile is not.")
+        raise InputError(f"{base}: a base must be an Omni model, and this profile is not.")
     return profile.model_at_revision
 
 

@@ -35,6 +35,7 @@ class Prompt:
     tokens: np.ndarray  # (tokens,)
     pieces: tuple[Piece, ...] = ()
     # (3, tokens) for a model with M-RoPE. What it writes counts on from the last one.
+    # They may be fractions.
     positions: np.ndarray | None = None
 
     def __len__(self) -> int:

@@ -24,8 +24,8 @@ import torch
 import transformers
 
 from omni_demo.conversation import Answer, Conversation, Settings, Turn
-from omni_demo.engines.omni.checkpoint import Checkpoint
 from omni_demo.engines.omni.engine import OmniEngine
+from omni_demo.engines.omni.families import open_checkpoint
 from omni_demo.engines.omni.qwen2_5.code2wav import CODES_PER_SECOND
 from omni_demo.engines.protocol import no_progress
 from omni_demo.errors import EngineError, OmniError
@@ -91,7 +91,7 @@ class Measurement:
         with omni.started(self._tiny, no_progress) as engine:
             answer = asyncio.run(Answer.of(engine.answer(question, settings)))
         torch.backends.cudnn.allow_tf32 = allow_tf32  # a float32 host turns it off
-        reference = OmniReference(Checkpoint(self._tiny), self._tiny)
+        reference = OmniReference(open_checkpoint(self._tiny), self._tiny)
         thought = reference.think(question, PARITY_TOKENS)
         said, traces = (
             reference.talk(thought, omni.VOICE),

@@ -12,8 +12,8 @@ from unittest.mock import patch
 import numpy as np
 
 from omni_demo.conversation import Answer, Conversation, Settings, Speech, Text, Turn
-from omni_demo.engines.omni.checkpoint import Checkpoint
 from omni_demo.engines.omni.engine import OmniEngine
+from omni_demo.engines.omni.families import open_checkpoint
 from omni_demo.engines.omni.job import Job
 from omni_demo.engines.omni.qwen2_5.code2wav import CODES_PER_SECOND, SAMPLE_RATE
 from omni_demo.engines.protocol import Progress
@@ -76,7 +76,7 @@ class Baseline:
 def time_baseline(profile: OmniProfile, progress: Progress, max_tokens: int, runs: int) -> Baseline:
     progress("Timing plain transformers", None)
     reference = OmniReference(
-        Checkpoint(profile, progress).download(), profile, device_for(profile).type
+        open_checkpoint(profile, progress).download(), profile, device_for(profile).type
     )
 
     def answer(question: Conversation, max_tokens: int) -> tuple[float, float, float]:

@@ -1,4 +1,4 @@
-"""A conversation as transformers prepares it for Qwen2.5-Omni.
+"""A conversation as transformers prepares it for an Omni model.
 
 Shares no layout code with the engine, so that agreement between the two means something.
 """
@@ -17,7 +17,7 @@ STOCK_PROMPT = (
     "You are Qwen, a virtual human developed by the Qwen Team, Alibaba Group, capable of"
     " perceiving auditory and visual inputs, as well as generating text and speech."
 )
-_PLACEHOLDER = re.compile(r"(<\|\w+_bos\|><\|(?:IMAGE|VIDEO|AUDIO)\|><\|\w+_eos\|>)")
+_PLACEHOLDER = re.compile(r"(<\|(?:vision|audio)_(?:bos|start)\|><\|\w+\|><\|\w+_(?:eos|end)\|>)")
 
 
 @dataclass(frozen=True)
@@ -28,21 +28,23 @@ class Stretch:
     has_soundtrack: bool = False
 
 
-def chat_text(processor: Any, conversation: Conversation) -> str:
-    messages = [{"role": "system", "content": [_content(STOCK_PROMPT)]}]
+def chat_text(processor: Any, conversation: Conversation, system: str = STOCK_PROMPT) -> str:
+    messages = [{"role": "system", "content": [_content(system)]}] if system else []
     for turn in conversation.turns:
         messages.append({"role": turn.role, "content": [_content(part) for part in turn.parts]})
     return processor.apply_chat_template(messages, add_generation_prompt=True, tokenize=False)
 
 
-def stretches(processor: Any, conversation: Conversation, budget: Budget) -> list[Stretch]:
+def stretches(
+    processor: Any, conversation: Conversation, budget: Budget, system: str = STOCK_PROMPT
+) -> list[Stretch]:
     """Item by item, since the processor has one frame rate and one sound flag for a prompt."""
     media = (m for turn in conversation.turns for m in turn.media if not isinstance(m, Document))
     return [
         _item(processor, text, next(media), budget)
         if _PLACEHOLDER.fullmatch(text)
         else Stretch(processor(text=text, return_tensors="pt"))
-        for text in _PLACEHOLDER.split(chat_text(processor, conversation))
+        for text in _PLACEHOLDER.split(chat_text(processor, conversation, system))
         if text
     ]
 
@@ -80,9 +82,9 @@ def _item(processor: Any, placeholder: str, media: Audiovisual, budget: Budget) 
         size = {"shortest_edge": 56 * 56, "longest_edge": budget.picture_pixels}
         options = {"size": size, "input_data_format": "channels_last"}
         return Stretch(processor(images=[np.array(media.pixels)], images_kwargs=options, **given))
-    most = budget.frame_pixels
+    most, token_side = budget.frame_pixels, 2 * processor.video_processor.patch_size
     video = {
-        "size": {"shortest_edge": min(128 * 28 * 28, most), "longest_edge": most},
+        "size": {"shortest_edge": min(128 * token_side**2, most), "longest_edge": most},
         "fps": len(media.frames) / media.seconds,
         "use_audio_in_video": media.soundtrack is not None,
         "cap_pixels_per_frame": False,

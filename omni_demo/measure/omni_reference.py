@@ -5,11 +5,11 @@ codec embeddings, and raises on prompts with pictures.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 import torch
 from torch import Tensor
-from transformers import DynamicCache
+from transformers import DynamicCache, Qwen2_5OmniForConditionalGeneration
 
 from omni_demo.conversation import Conversation
 from omni_demo.measure import omni_inputs
@@ -50,7 +50,8 @@ class OmniReference:
         self._profile = profile
         self._device = device
         self.processor = checkpoint.processor
-        self.model = stored_model(checkpoint, device)
+        self.model = stored_model(Qwen2_5OmniForConditionalGeneration, checkpoint, device)
+        self.model.speaker_map = {name: asdict(one) for name, one in checkpoint.speakers.items()}
         if not frugal:
             keep_in_memory(self.model, getattr(torch, profile.dtype))
 
@@ -81,11 +82,11 @@ class OmniReference:
         thinker = self.model.thinker
         inputs, own, positions = self._prompt(conversation)
         is_media = ~own.any(dim=1)
-        reply, at = self._text(*tokens), _continued(positions, len(tokens))
+        reply, at = self._text(*tokens), continued(positions, len(tokens))
         hidden = _forward(thinker.model, torch.cat([inputs, reply]), at)
         logits = thinker.lm_head(hidden[len(inputs) - 1 : -1])
         rows, prompt = hidden + torch.cat([own, reply]), len(inputs)
-        return Thought(_scored(tokens, logits), positions, rows[:prompt], rows[prompt:], is_media)
+        return Thought(scored(tokens, logits), positions, rows[:prompt], rows[prompt:], is_media)
 
     @torch.inference_mode()
     def talk(self, thought: Thought, voice: str) -> Choices:
@@ -96,7 +97,7 @@ class OmniReference:
         max_codes = stage.max_codes(len(thought.reply.tokens))
         opening, text = self._script(thought, voice, max_codes + 1)
         inputs = torch.cat([opening, text[:1] + self._codes(talker.codec_bos_token)])
-        at = _continued(thought.positions, 2)
+        at = continued(thought.positions, 2)
 
         speech, cache = Choices([], []), DynamicCache()
         while len(speech.tokens) < max_codes:
@@ -119,9 +120,9 @@ class OmniReference:
         talker = self.model.talker
         opening, text = self._script(thought, voice, len(codes))
         inputs = torch.cat([opening, text + self._codes(talker.codec_bos_token, *codes[:-1])])
-        at = _continued(thought.positions, 1 + len(codes))
+        at = continued(thought.positions, 1 + len(codes))
         hidden = _forward(talker.model, talker.thinker_to_talker_proj(inputs), at)
-        return _scored(codes, self._code_logits(hidden[len(opening) :]))
+        return scored(codes, self._code_logits(hidden[len(opening) :]))
 
     def sound(self, codes: Sequence[int], voice: str, seed: int = 0) -> Tensor:
         speaker, stage = self.model.speaker_map[voice], self._profile.code2wav
@@ -187,12 +188,12 @@ class OmniReference:
         return inputs, own
 
 
-def _continued(positions: Tensor, steps: int) -> Tensor:
+def continued(positions: Tensor, steps: int) -> Tensor:
     later = positions[:, -1:] + torch.arange(1, steps + 1, device=positions.device)
     return torch.cat([positions, later], dim=1)
 
 
-def _scored(tokens: Sequence[int], logits: Tensor) -> Choices:
+def scored(tokens: Sequence[int], logits: Tensor) -> Choices:
     logprobs = logits.float().log_softmax(-1)[range(len(tokens)), list(tokens)]
     return Choices(list(tokens), logprobs.tolist())
 

@@ -1,4 +1,4 @@
-"""A checkpoint's weights in transformers' Qwen2.5-Omni, on a GPU that could never hold them all.
+"""A checkpoint's weights in transformers' own model, on a GPU that could never hold them all.
 
 Nearly all of them are in linear layers, and a forced pass uses each layer once. So those stay on
 disk, and each is read, and unpacked if it is AWQ's, for the moment in which it runs.
@@ -6,7 +6,6 @@ disk, and each is read, and unpacked if it is AWQ's, for the moment in which it 
 
 from collections.abc import Mapping
 from copy import deepcopy
-from dataclasses import asdict
 from functools import partial
 from itertools import chain
 from typing import Any, Protocol
@@ -14,20 +13,21 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor, nn
 from transformers import (
-    Qwen2_5OmniConfig,
-    Qwen2_5OmniForConditionalGeneration,
-    Qwen2_5OmniProcessor,
+    PreTrainedConfig,
+    PreTrainedModel,
+    ProcessorMixin,
 )
 
 # AutoAWQ's GEMM format packs eight columns into an int32. These are their bit offsets, in order.
 AWQ_SHIFTS = (0, 16, 4, 20, 8, 24, 12, 28)
+CODE2WAV = ("token2wav.", "code2wav.")
 
 
 class Checkpoint(Protocol):
     """What the reference is handed. A fine-tune's parts lie in several folders."""
 
-    config: Qwen2_5OmniConfig
-    processor: Qwen2_5OmniProcessor
+    config: PreTrainedConfig
+    processor: ProcessorMixin
     speakers: dict[str, Any]
 
     def weights(self) -> Mapping[str, Tensor]: ...
@@ -65,31 +65,56 @@ class StoredLinear(nn.Module):
         return nn.functional.linear(inputs, weight, self.bias)
 
 
+class StoredExperts(nn.Module):
+    """Stands for one weight of all a layer's experts, which transformers stacks and indexes."""
+
+    def __init__(self, stored: Stored, layer: str, *parts: str) -> None:
+        super().__init__()
+        self._stored, self._layer, self._parts = stored, layer, parts
+
+    def __getitem__(self, expert: int | Tensor) -> Tensor:
+        names = (f"{self._layer}.{int(expert)}.{part}" for part in self._parts)
+        return torch.cat([self._stored.weight(name) for name in names])
+
+
 @torch.no_grad()
-def stored_model(checkpoint: Checkpoint, device: str) -> Qwen2_5OmniForConditionalGeneration:
+def stored_model(
+    model_class: type[PreTrainedModel], checkpoint: Checkpoint, device: str
+) -> PreTrainedModel:
     """In float32. Of a text-only profile's checkpoint, it is the thinker alone."""
     stored = Stored(checkpoint, device)
     with torch.device("meta"):
-        model = Qwen2_5OmniForConditionalGeneration(deepcopy(checkpoint.config))
+        model = model_class(deepcopy(checkpoint.config))
+    mixtures = {name: one for name, one in model.named_modules() if name.endswith(".experts")}
+    for experts in mixtures.values():
+        experts.config._experts_implementation = "eager"  # which asks for one expert at a time
+        experts.gate_up_proj, experts.down_proj = (nn.Parameter(torch.empty(0)) for _ in range(2))
     for name, layer in list(model.named_modules()):
-        # token2wav is small, and its solver runs each layer dozens of times.
-        if isinstance(layer, nn.Linear) and not name.startswith("token2wav."):
+        # code2wav is small, and Qwen2.5's solver runs each layer dozens of times.
+        if isinstance(layer, nn.Linear) and not name.startswith(CODE2WAV):
             model.set_submodule(name, StoredLinear(stored, name, layer.bias))
     model.float().to_empty(device=device).initialize_weights()  # this computes the buffers
+    for name, experts in mixtures.items():
+        del experts.gate_up_proj, experts.down_proj
+        experts.gate_up_proj = StoredExperts(stored, name, "gate_proj", "up_proj")
+        experts.down_proj = StoredExperts(stored, name, "down_proj")
     buffers = ((name, buffer) for name, buffer in model.named_buffers() if name in stored.tensors)
     for name, tensor in chain(model.named_parameters(), buffers):
         tensor.copy_(stored.read(name))
-    model.speaker_map = {name: asdict(voice) for name, voice in checkpoint.speakers.items()}
     return model.eval()
 
 
-def keep_in_memory(model: nn.Module, dtype: torch.dtype) -> None:
+def keep_in_memory(model: PreTrainedModel, dtype: torch.dtype) -> None:
     """For decoding, which runs every layer for each token."""
-    for layer in model.modules():
+    for layer in list(model.modules()):
         if isinstance(layer, StoredLinear):
             layer.weight = nn.Parameter(layer.read().to(dtype).contiguous())
+        for name, stored in list(layer.named_children()):
+            if isinstance(stored, StoredExperts):
+                stacked = torch.stack([stored[n].to(dtype) for n in range(layer.num_experts)])
+                setattr(layer, name, nn.Parameter(stacked))
     for name, parameter in model.named_parameters():
-        if not name.startswith("token2wav."):  # transformers runs that in float32 alone
+        if not name.startswith(CODE2WAV):  # that stays in float32
             parameter.data = parameter.data.to(dtype)
 
 

@@ -126,7 +126,7 @@ def test_of_several_runs_none_is_guessed(tmp_path):
         ("./output/lora", None, "neither a profile"),
         ("mine", "profiles/base.yaml", "neither a profile"),
         ("mine/adapter_model.safetensors", None, "give the folder"),
-        ("mine", "cpu", "a base must be a Qwen2.5-Omni"),
+        ("mine", "cpu", "a base must be an Omni model"),
         ("cpu", SEVEN, "not the cascade engine"),
         (None, SEVEN, "with --model"),
     ],

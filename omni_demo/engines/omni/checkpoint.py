@@ -1,16 +1,15 @@
-"""A Qwen2.5-Omni model, put together from a checkpoint and its base."""
+"""An Omni model, put together from a checkpoint and its base."""
 
-import logging
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import torch
 from transformers import (
-    Qwen2_5OmniConfig,
-    Qwen2_5OmniForConditionalGeneration,
-    Qwen2_5OmniProcessor,
+    PreTrainedConfig,
+    PreTrainedModel,
+    ProcessorMixin,
     Qwen2Tokenizer,
     Qwen2VLImageProcessor,
     Qwen2VLVideoProcessor,
@@ -22,34 +21,27 @@ from omni_demo.engines.omni.adapter import Adapter
 from omni_demo.engines.omni.prompt import writes_as_we_do
 from omni_demo.engines.omni.sources import Sources
 from omni_demo.engines.omni.weights import Weights, check_places
-from omni_demo.engines.protocol import Progress, no_progress
 from omni_demo.errors import InputError
 from omni_demo.profiles.schema import OmniProfile
 
 DECODER_LAYERS = "thinker.model.layers."  # all that is ever quantized
 EMBEDDING, HEAD = "thinker.model.embed_tokens.weight", "thinker.lm_head.weight"
 
-# The talker's configuration names some of the thinker's tokens, and transformers warns of each.
-logging.getLogger("transformers.configuration_utils").addFilter(
-    lambda record: "within the vocabulary (between 0 and 8447)" not in record.getMessage()
-)
 
-
-@dataclass(frozen=True)
-class Speaker:
-    bos_token: int  # tells the talker who speaks
-    cond: torch.Tensor  # (1, 192); this and ref_mel tell code2wav
-    ref_mel: torch.Tensor  # (1, frames, 80)
-
-
-class Checkpoint:
+class Checkpoint(ABC):
     """Constructing it reads small files, and refuses what is wrong. `download` gets the weights."""
 
-    def __init__(self, profile: OmniProfile, progress: Progress = no_progress) -> None:
-        wanted = parts.TEXT_PARTS + (() if profile.text_only else parts.SPEECH_PARTS)
-        self.sources = Sources(profile.model_at_revision, profile.base, wanted, progress)
-        own, of = self.sources.own, self.sources.of
-        owners = {prefix: of[part] for part, prefix in parts.PREFIXES.items() if part in wanted}
+    config: PreTrainedConfig
+    model_class: ClassVar[type[PreTrainedModel]]
+    processor_class: ClassVar[type[ProcessorMixin]]
+
+    def __init__(self, profile: OmniProfile, sources: Sources) -> None:
+        self.sources = sources
+        own, of = sources.own, sources.of
+        thinker = of[parts.THINKER].config
+        owners = {
+            prefix: of[part] for part, prefix in sources.family.prefixes.items() if part in of
+        }
         self._located = {
             name: (source, stored)
             for prefix, source in owners.items()
@@ -58,12 +50,14 @@ class Checkpoint:
         }
         self._adapter = Adapter(own, tuple(owners)) if own.adapter_config else None
         with own.reading("its configuration"):
-            self.config = self._config(speaks=not profile.text_only)
+            self.config = self._config(
+                thinker.get("thinker_config", thinker), not profile.text_only
+            )
             self._untie()
             self._take_replaced()
             self._mend_awq_config(profile)
             with torch.device("meta"):
-                self._model = Qwen2_5OmniForConditionalGeneration(self.config)
+                self._model = self.model_class(self.config)
         if self._adapter:
             self._adapter.check(self._model)
         check_places(self._located, self._model, owners)
@@ -91,19 +85,23 @@ class Checkpoint:
     def quantization_config(self) -> dict[str, Any] | None:
         return getattr(self.config, "quantization_config", None)
 
-    def _config(self, speaks: bool) -> Qwen2_5OmniConfig:
-        of = self.sources.of
-        thinker = of[parts.THINKER].config
-        stated = {"thinker_config": thinker.get("thinker_config", thinker)}
-        if speaks:
-            stated["talker_config"] = of[parts.TALKER].config["talker_config"]
-            stated["token2wav_config"] = of[parts.CODE2WAV].config["token2wav_config"]
-        return Qwen2_5OmniConfig(**stated, enable_audio_output=speaks)
+    @abstractmethod
+    def _config(self, thinker: dict[str, Any], speaks: bool) -> PreTrainedConfig:
+        """The whole model's, from the thinker's and those of the speaking parts' own sources."""
+
+    @abstractmethod
+    def _speakers(self) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def _talker_needs(self) -> tuple[int, list[int]]:
+        """The width of the rows that the talker reads, and the special tokens among them."""
 
     def _untie(self) -> None:
         """An adapter may change the head and not the embedding, so each is a weight of its own."""
         thinker = self.config.thinker_config
-        is_tied = thinker.tie_word_embeddings or thinker.text_config.tie_word_embeddings
+        is_tied = any(
+            getattr(one, "tie_word_embeddings", False) for one in (thinker, thinker.text_config)
+        )
         if is_tied and EMBEDDING in self._located:
             self._located.setdefault(HEAD, self._located[EMBEDDING])
         thinker.tie_word_embeddings = thinker.text_config.tie_word_embeddings = False
@@ -138,16 +136,16 @@ class Checkpoint:
         exempt = {"modules_to_not_convert": ["visual", *plain]}
         self.config.quantization_config = source.config["quantization_config"] | exempt
 
-    def _processor(self) -> Qwen2_5OmniProcessor:
+    def _processor(self) -> ProcessorMixin:
         words, media = self.sources.of[parts.TOKENIZER], self.sources.of[parts.PROCESSOR]
         with media.reading("its processor"):
             kinds = Qwen2VLImageProcessor, Qwen2VLVideoProcessor, WhisperFeatureExtractor
             readers = [kind.from_pretrained(media.folder) for kind in kinds]
         with words.reading("its tokenizer"):
-            processor = Qwen2_5OmniProcessor(*readers, Qwen2Tokenizer.from_pretrained(words.folder))
+            processor = self.processor_class(*readers, Qwen2Tokenizer.from_pretrained(words.folder))
         for source in self.sources.chain:
             with source.reading("its chat template"):
-                template = Qwen2_5OmniProcessor.get_processor_dict(source.folder)[0].get(
+                template = self.processor_class.get_processor_dict(source.folder)[0].get(
                     "chat_template", processor.tokenizer.chat_template if source is words else None
                 )
                 if template and not writes_as_we_do(processor.tokenizer, template):
@@ -158,37 +156,22 @@ class Checkpoint:
             processor.chat_template = template or processor.chat_template  # the last is Qwen's own
         return processor
 
-    def _speakers(self) -> dict[str, Speaker]:
-        source = self.sources.of[parts.VOICES]
-        with source.reading("spk_dict.pt"):
-            return {
-                name: Speaker(int(voice["bos_token"]), voice["cond"], voice["ref_mel"])
-                for name, voice in sorted(source.read_torch("spk_dict.pt").items())
-            }
-
     def _check_widths(self) -> None:
         """Parts of different sources must fit together. An id with no row is fatal on CUDA."""
-        own, text, talker = (
-            self.sources.own,
-            self.config.get_text_config(),
-            self.config.talker_config,
-        )
+        own, text = self.sources.own, self.config.get_text_config()
         if (tokens := len(self.processor.tokenizer)) > text.vocab_size:
             raise own.refusal(
                 f"its tokenizer has {tokens} tokens, and its embedding only {text.vocab_size} rows"
             )
         if not self.config.enable_audio_output:
             return
-        if talker.embedding_size != text.hidden_size:
+        width, special_tokens = self._talker_needs()
+        if width != text.hidden_size:
             raise own.refusal(
                 f"its thinker is {text.hidden_size} wide, and the talker of "
-                f"{self.sources.of[parts.TALKER]} reads {talker.embedding_size}. Name its own base"
+                f"{self.sources.of[parts.TALKER]} reads {width}. Name its own base"
             )
-        voices = (speaker.bos_token for speaker in self.speakers.values())
-        if (
-            max(talker.tts_text_end_token_id, talker.tts_text_pad_token_id, *voices)
-            >= text.vocab_size
-        ):
+        if max(special_tokens) >= text.vocab_size:
             raise own.refusal(
                 f"its embedding was cut to {text.vocab_size} rows, and the talker needs more. "
                 "It can still answer in text, with --text-only or --no-speech"

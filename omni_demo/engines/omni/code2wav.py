@@ -1,18 +1,14 @@
 """The third stage: one stream of code2wav for each job that speaks."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import torch
-
-from omni_demo.engines.omni.checkpoint import Checkpoint
 from omni_demo.engines.omni.job import Job
-from omni_demo.engines.omni.qwen2_5.code2wav import Code2Wav, Stream
-from omni_demo.engines.omni.sources import CODE2WAV
-from omni_demo.errors import EngineError
-from omni_demo.hosts.memory import Plan
+from omni_demo.engines.omni.streaming import CodeStream, StreamDecoder
 from omni_demo.media import Samples
-from omni_demo.profiles.schema import OmniProfile
+
+SAMPLE_RATE = 24_000  # of both models
 
 
 class Code2WavOutput(NamedTuple):
@@ -23,36 +19,13 @@ class Code2WavOutput(NamedTuple):
 
 @dataclass
 class _Speaking:
-    stream: Stream
+    stream: CodeStream[Any, Any]
     since_s: float
 
 
-class Code2WavStage:
-    def __init__(
-        self,
-        checkpoint: Checkpoint,
-        weights: dict[str, torch.Tensor],
-        profile: OmniProfile,
-        plan: Plan,
-        device: torch.device,
-    ) -> None:
-        try:
-            self.model = Code2Wav(
-                checkpoint.config.token2wav_config.to_dict(),
-                weights,
-                device=device,
-                dtype=getattr(torch, profile.code2wav.dtype),
-                solver=profile.code2wav.solver,
-                steps=profile.code2wav.steps,
-                max_batch=profile.code2wav.batch(plan.answers_at_once),
-            )
-        except ValueError as error:
-            raise EngineError(f"{checkpoint.sources.of[CODE2WAV]}: {error}") from error
-        self.model.warm_up()
-        self.voices = {
-            name: self.model.voice(speaker.cond, speaker.ref_mel)
-            for name, speaker in checkpoint.speakers.items()
-        }
+class Code2WavStage(ABC):
+    def __init__(self, model: StreamDecoder[Any]) -> None:
+        self.model = model
         self.speaking: dict[Job, _Speaking] = {}
 
     @property
@@ -60,16 +33,17 @@ class Code2WavStage:
         """The jobs that have the codes for their next chunk."""
         return [job for job, speaking in self.speaking.items() if speaking.stream.ready]
 
-    def take_codes(self, job: Job, codes: list[int], is_last: bool) -> None:
+    def take_codes(self, job: Job, codes: list[Any], is_last: bool) -> None:
         if job.is_closed or not job.voice:
             return
         if job not in self.speaking:
-            stream = self.model.open(self.voices[job.voice], seed=0)
-            self.speaking[job] = _Speaking(stream, job.stopwatch.now())
+            self.speaking[job] = _Speaking(self._open(job.voice), job.stopwatch.now())
         stream = self.speaking[job].stream
         stream.feed(codes)
         if is_last:
             stream.end()
+        if self._end_if_done(job):  # the end came after all its sound
+            job.finished("speech")
 
     def step(self, jobs: list[Job]) -> list[Code2WavOutput]:
         try:
@@ -88,7 +62,10 @@ class Code2WavStage:
 
     def close(self) -> None:
         self.speaking.clear()
-        del self.model, self.voices
+        del self.model
+
+    @abstractmethod
+    def _open(self, voice: str) -> CodeStream[Any, Any]: ...
 
     def _end_if_done(self, job: Job) -> bool:
         if done := self.speaking[job].stream.done:

@@ -1,4 +1,4 @@
-"""The Engine protocol for Qwen2.5-Omni: conversations in, the pipeline's events out."""
+"""The Engine protocol for the Omni models: conversations in, the pipeline's events out."""
 
 import asyncio
 import logging
@@ -12,12 +12,10 @@ import numpy as np
 
 from omni_demo.conversation import Conversation, Event, Notice, Settings, Turn
 from omni_demo.engines.admission import Admission, Reply, Request
-from omni_demo.engines.omni.checkpoint import Checkpoint
 from omni_demo.engines.omni.context_budget import ContextBudget
+from omni_demo.engines.omni.families import CODE, open_checkpoint
 from omni_demo.engines.omni.job import Job
 from omni_demo.engines.omni.loading import Loaded
-from omni_demo.engines.omni.prompt import Prompter
-from omni_demo.engines.omni.qwen2_5.memory import Qwen25Parts
 from omni_demo.engines.omni.scheduling import Scheduler
 from omni_demo.engines.omni.transcript_fallback import TranscriptFallback
 from omni_demo.engines.protocol import Abilities, Progress, no_progress
@@ -25,8 +23,8 @@ from omni_demo.engines.relay import Emit, in_thread
 from omni_demo.engines.speech.language import Language
 from omni_demo.errors import EngineError, InputError
 from omni_demo.hosts.loop import could_not_start
-from omni_demo.hosts.machine import check_machine
-from omni_demo.hosts.memory import fitted_plan
+from omni_demo.hosts.machine import check_machine, vllm_obstacle
+from omni_demo.hosts.memory import cannot_run, fitted_plan
 from omni_demo.hosts.torch.device import device_for
 from omni_demo.media import SAMPLE_RATE, Clip, Sound
 from omni_demo.profiles.schema import OmniProfile
@@ -43,12 +41,16 @@ class OmniEngine:
         profile, gpu = check_machine(profile)
         self._profile = profile
         device = device_for(profile) if profile.host == "torch" else None
-        checkpoint = Checkpoint(profile, progress)
+        checkpoint = open_checkpoint(profile, progress)
+        code = CODE[family := checkpoint.sources.family]
+        if profile.host not in code.hosts:
+            why = vllm_obstacle(profile, gpu) or "the torch host was asked for"
+            raise cannot_run(profile, f"{family.name} runs only on vLLM, and {why}")
         for line in checkpoint.sources.account():
             log.warning("%s", line)
-        self.plan = fitted_plan(profile, Qwen25Parts(checkpoint.config, profile), gpu)
+        self.plan = fitted_plan(profile, code.memory(checkpoint.config, profile), gpu)
         checkpoint.download()
-        self._prompter = Prompter(checkpoint.processor, profile)
+        self._prompter = code.prompter(checkpoint.processor, profile)
         self.abilities = Abilities(
             title=profile.title,
             skills=profile.skills,

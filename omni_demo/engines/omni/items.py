@@ -8,23 +8,20 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 from cachetools import LRUCache
-from transformers import Qwen2_5OmniProcessor
+from transformers import ProcessorMixin
 from transformers.models.qwen2_vl.image_processing_qwen2_vl import smart_resize
 
-from omni_demo.engines.omni.layout import MERGE, POSITIONS_PER_SECOND, Shape
+from omni_demo.engines.omni.layout import MERGE, Shape
 from omni_demo.media import SAMPLE_RATE, Audiovisual, Clip, Media, Picture, Pixels, Samples, Sound
 from omni_demo.media.pauses import split_at_pauses
 from omni_demo.profiles.schema import OmniProfile
 
-MAX_ITEM_SECONDS = 300  # the longest sound that the model was trained on
 SILENT_SHARE = 1 / 4  # of the context: time uses up positions even where no sound uses up tokens
 MIN_SAMPLES = SAMPLE_RATE // 10
 MAX_ASPECT = 200
-PATCH_PIXELS = 14
 FRAMES_PER_GRID = 2
-TOKEN_PIXELS = PATCH_PIXELS * MERGE
-MIN_PICTURE_PIXELS = 4 * TOKEN_PIXELS**2
-MIN_FRAME_PIXELS = 128 * TOKEN_PIXELS**2
+MIN_PICTURE_PIXELS = 56 * 56
+MIN_FRAME_TOKENS = 128
 CACHE_BYTES = 2_000_000_000
 
 
@@ -38,13 +35,13 @@ class Features:
         return sum(tensor.nbytes for tensor in (self.patches, self.mels) if tensor is not None)
 
 
-def split(media: Audiovisual) -> list[Audiovisual]:
+def split(media: Audiovisual, longest_s: float) -> list[Audiovisual]:
     """The items that stand for one file. Only a long one has several."""
-    if isinstance(media, Sound) and media.seconds > MAX_ITEM_SECONDS:
-        parts = split_at_pauses(media.samples, MAX_ITEM_SECONDS)
+    if isinstance(media, Sound) and media.seconds > longest_s:
+        parts = split_at_pauses(media.samples, longest_s)
         return [Sound(media.name, samples) for samples in parts]
-    if isinstance(media, Clip) and media.soundtrack and media.seconds > MAX_ITEM_SECONDS:
-        count = max(1, math.floor(MAX_ITEM_SECONDS / media.seconds_per_frame))
+    if isinstance(media, Clip) and media.soundtrack and media.seconds > longest_s:
+        count = max(1, math.floor(longest_s / media.seconds_per_frame))
         return [_excerpt(media, first, count) for first in range(0, len(media.frames), count)]
     return [media]
 
@@ -66,11 +63,16 @@ def _excerpt(clip: Clip, first: int, count: int) -> Clip:
 class Items:
     """Shapes cost nothing; features are computed once for each content."""
 
-    def __init__(self, processor: Qwen2_5OmniProcessor, profile: OmniProfile) -> None:
+    def __init__(
+        self, processor: ProcessorMixin, profile: OmniProfile, shape_class: type[Shape]
+    ) -> None:
         self._processor = processor
         self._budget = profile.media
+        self._shape_class = shape_class
+        self._token_pixels = MERGE * shape_class.PATCH_PIXELS
         self._dtype = getattr(torch, profile.dtype)
-        self.max_silent_seconds = SILENT_SHARE * profile.context_tokens / POSITIONS_PER_SECOND
+        silent_positions = SILENT_SHARE * profile.context_tokens
+        self.max_silent_seconds = silent_positions / shape_class.POSITIONS_PER_SECOND
         self._cache: LRUCache[str, Features] = LRUCache(CACHE_BYTES, lambda item: item.nbytes)
         self._lock = threading.Lock()
 
@@ -81,16 +83,17 @@ class Items:
 
     def shape(self, media: Audiovisual) -> Shape:
         if isinstance(media, Sound):
-            return Shape(mel_frames=self._mel_frames(media.samples))
+            return self._shape_class(mel_frames=self._mel_frames(media.samples))
         frames = _frames(media)
         fewest, most = self._pixel_range(media)
-        size = smart_resize(*_unthinned(frames[0]).shape[:2], TOKEN_PIXELS, fewest, most)
+        size = smart_resize(*_unthinned(frames[0]).shape[:2], self._token_pixels, fewest, most)
         steps = math.ceil(len(frames) / FRAMES_PER_GRID)
-        grid = (steps, size[0] // PATCH_PIXELS, size[1] // PATCH_PIXELS)
+        patch = self._shape_class.PATCH_PIXELS
+        grid = (steps, size[0] // patch, size[1] // patch)
         if isinstance(media, Picture):
-            return Shape(grid)
+            return self._shape_class(grid)
         seconds = self.max_silent_seconds if self.is_time_lapse(media) else media.seconds
-        return Shape(
+        return self._shape_class(
             grid,
             mel_frames=self._mel_frames(media.soundtrack.samples) if media.soundtrack else 0,
             seconds_per_grid=FRAMES_PER_GRID / (len(frames) / seconds),
@@ -99,7 +102,8 @@ class Items:
     def sizes(self, media: Iterable[Media]) -> dict[str, tuple[int, int]]:
         """The width and height at which each picture and clip is read, by its digest."""
         grids = {m.digest: self.shape(m).grid for m in media if isinstance(m, Picture | Clip)}
-        return {key: (w * PATCH_PIXELS, h * PATCH_PIXELS) for key, (_, h, w) in grids.items()}
+        patch = self._shape_class.PATCH_PIXELS
+        return {key: (w * patch, h * patch) for key, (_, h, w) in grids.items()}
 
     def features(self, media: Audiovisual) -> Features:
         with self._lock:
@@ -117,7 +121,8 @@ class Items:
     def _pixel_range(self, media: Picture | Clip) -> tuple[int, int]:
         if isinstance(media, Picture):
             return MIN_PICTURE_PIXELS, self._budget.picture_pixels
-        return min(MIN_FRAME_PIXELS, self._budget.frame_pixels), self._budget.frame_pixels
+        most = self._budget.frame_pixels
+        return min(MIN_FRAME_TOKENS * self._token_pixels**2, most), most
 
     def _patches(self, media: Picture | Clip) -> torch.Tensor:
         fewest, most = self._pixel_range(media)
@@ -135,15 +140,16 @@ class Items:
 
     def _mel_frames(self, samples: Samples) -> int:
         hop = self._processor.feature_extractor.hop_length
-        return math.ceil(max(len(samples), MIN_SAMPLES) / hop)
+        frames = max(len(samples), MIN_SAMPLES) / hop
+        return math.ceil(frames) if self._shape_class.PADS_SOUND else math.floor(frames)
 
     def _mels(self, samples: Samples) -> torch.Tensor:
         extractor = self._processor.feature_extractor
         frames = self._mel_frames(samples)
-        # One window of silence gives the same frames as the stock padding to 300 s.
-        padded = np.pad(
-            samples, (0, frames * extractor.hop_length + extractor.n_fft - len(samples))
-        )
+        length = max(len(samples), MIN_SAMPLES)
+        if self._shape_class.PADS_SOUND:  # one window gives the same frames as the stock 300 s
+            length = frames * extractor.hop_length + extractor.n_fft
+        padded = np.pad(samples, (0, length - len(samples)))
         mels = extractor(
             padded, sampling_rate=SAMPLE_RATE, padding=False, truncation=False, return_tensors="pt"
         )

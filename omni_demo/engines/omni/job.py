@@ -9,8 +9,6 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from omni_demo.conversation import Event, Speech
-from omni_demo.engines.omni.qwen2_5.code2wav.stream import CODE_DEADLINE_S
-from omni_demo.engines.omni.qwen2_5.code2wav.units import BLOCK_CODES
 from omni_demo.engines.relay import Emit
 from omni_demo.engines.stopwatch import Stopwatch
 from omni_demo.hosts.protocol import Prompt
@@ -23,9 +21,9 @@ class TalkerPace:
         self.speed = math.inf
         self._last_block_at: float | None = None
 
-    def add_block(self, now: float) -> None:
+    def add_block(self, now: float, deadline_s: float) -> None:
         if self._last_block_at is not None:
-            self.speed = BLOCK_CODES * CODE_DEADLINE_S / (now - self._last_block_at)
+            self.speed = deadline_s / (now - self._last_block_at)
         self._last_block_at = now
 
 
@@ -45,7 +43,7 @@ class Job:
     # Written by the thinker.
     tokens: list[int] = field(default_factory=list)
     finish: Literal["stop", "length"] | None = None
-    # Written by the talker.
+    # Written by the talker. Of a frame that has several codes, this is the first.
     codes: list[int] = field(default_factory=list)
     pace: TalkerPace = field(default_factory=TalkerPace)
     # Written as sound is sent.

@@ -3,14 +3,13 @@
 Each token has a time, a height and a width position. Text and sound use one value for all three.
 """
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from itertools import zip_longest
+from typing import ClassVar
 
 import numpy as np
 
-POSITIONS_PER_SECOND = 25  # also the number of sound tokens in a second
-CHUNK_POSITIONS = 2 * POSITIONS_PER_SECOND  # pictures and sound alternate every two seconds
-MELS_PER_TOKEN = 4
+MELS_PER_SECOND = 100
 MERGE = 2  # a token covers MERGE by MERGE patches
 
 
@@ -28,8 +27,16 @@ class Markers:
 
 
 @dataclass(frozen=True)
-class Shape:
-    """All that the layout needs to know of one item."""
+class Shape(ABC):
+    """All that the layout needs to know of one item. Each model's subclass has its own rules."""
+
+    PATCH_PIXELS: ClassVar[int]
+    POSITIONS_PER_SECOND: ClassVar[int]  # also the number of sound tokens in a second
+    WINDOW_SECONDS: ClassVar[int]  # the sound encoder attends within windows of this length
+    SHORTEST_CUT_MELS: ClassVar[int]  # a shorter end of a sound would be encoded otherwise alone
+    LONGEST_SECONDS: ClassVar[int]  # of the sounds that the model was trained on
+    PADS_SOUND: ClassVar[bool]  # whether the stock processor has silence follow a sound
+    MARKER_STEP: ClassVar[int]  # between the positions of a sounding video's two opening markers
 
     grid: tuple[int, int, int] = (0, 0, 0)  # patches in time, height and width
     mel_frames: int = 0
@@ -40,8 +47,23 @@ class Shape:
         return self.grid[1] * self.grid[2] // MERGE**2
 
     @property
-    def sound_tokens(self) -> int:
-        return (self.mel_frames + 1) // MELS_PER_TOKEN
+    @abstractmethod
+    def sound_tokens(self) -> int: ...
+
+    def grid_times(self) -> np.ndarray:
+        """(grid steps,) The time position of each."""
+        # In float32, so that a time on the edge between two positions falls as it did in training.
+        seconds = np.arange(self.grid[0], dtype=np.float32) * np.float32(self.seconds_per_grid or 0)
+        return seconds * self.POSITIONS_PER_SECOND
+
+    def picture_times(self) -> np.ndarray:
+        """(picture tokens,) In float64, by which the stock processor orders them."""
+        steps = np.repeat(np.arange(self.grid[0]), self.tokens_per_grid)
+        return steps * (self.seconds_per_grid or 0) * self.POSITIONS_PER_SECOND
+
+    @abstractmethod
+    def interleave(self) -> np.ndarray:
+        """For each token, whether it is sound."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,8 +86,8 @@ class Cut:
 def lay_out(shape: Shape, markers: Markers) -> Layout:
     seen = _grid_positions(shape)
     heard = np.tile(np.arange(shape.sound_tokens), (3, 1))
-    is_sound = _interleave(shape)
-    inner = np.empty((3, len(is_sound)), np.int64)
+    is_sound = shape.interleave()
+    inner = np.empty((3, len(is_sound)), seen.dtype)
     inner[:, ~is_sound], inner[:, is_sound] = seen, heard
 
     opening = [markers.vision_bos] * bool(seen.size) + [markers.audio_bos] * bool(heard.size)
@@ -73,10 +95,11 @@ def lay_out(shape: Shape, markers: Markers) -> Layout:
     picture = markers.image if shape.seconds_per_grid is None else markers.video
     # The closing markers follow the last run of pictures or of sound, even if the other is longer.
     last_run = inner[:, is_sound == is_sound[-1]]
-    shared = np.ones((3, len(opening)), np.int64)  # a sounding video's two markers share a position
+    around = np.tile(shape.MARKER_STEP * np.arange(len(opening)), (3, 1))
+    first = around.max() + 1
     return Layout(
         tokens=np.concatenate([opening, np.where(is_sound, markers.audio, picture), closing]),
-        positions=np.hstack([shared * 0, inner + 1, shared * (last_run.max() + 2)]),
+        positions=np.hstack([around, first + inner, first + last_run.max() + 1 + around]),
         opening=len(opening),
         is_sound=is_sound,
     )
@@ -85,15 +108,18 @@ def lay_out(shape: Shape, markers: Markers) -> Layout:
 def cut(shape: Shape, is_sound: np.ndarray, max_tokens: int) -> list[Cut]:
     """Split an item into runs of at most `max_tokens`, or as little more as its grid allows.
 
-    The encoders attend within one grid step and within two seconds of sound, so cutting at those
+    The encoders attend within one grid step and within one window of sound, so cutting at those
     borders changes no embedding. It bounds the encoders' work in one step of the thinker.
     """
     heard = np.concatenate([[0], np.cumsum(is_sound)])  # sound tokens before each place
     seen = np.arange(len(heard)) - heard
     per_grid = max(1, shape.tokens_per_grid)
     sound_over = heard == shape.sound_tokens
-    borders = np.flatnonzero((seen % per_grid == 0) & ((heard % CHUNK_POSITIONS == 0) | sound_over))
-    mels = np.where(sound_over, shape.mel_frames, heard * MELS_PER_TOKEN)
+    mels = heard * MELS_PER_SECOND // shape.POSITIONS_PER_SECOND
+    mels[sound_over] = shape.mel_frames
+    at_window = heard % (shape.WINDOW_SECONDS * shape.POSITIONS_PER_SECOND) == 0
+    at_window &= (heard == 0) | (shape.mel_frames - mels >= shape.SHORTEST_CUT_MELS)
+    borders = np.flatnonzero((seen % per_grid == 0) & (at_window | sound_over))
 
     cuts, start = [], 0
     while start < len(is_sound):
@@ -106,28 +132,6 @@ def cut(shape: Shape, is_sound: np.ndarray, max_tokens: int) -> list[Cut]:
 
 
 def _grid_positions(shape: Shape) -> np.ndarray:
-    steps, height, width = shape.grid
-    # In float32, so that a time on the edge between two positions falls as it did in training.
-    seconds = np.arange(steps, dtype=np.float32) * np.float32(shape.seconds_per_grid or 0)
-    times = (seconds * POSITIONS_PER_SECOND).astype(np.int64)
+    (_, height, width), times = shape.grid, shape.grid_times()
     axes = np.meshgrid(times, np.arange(height // MERGE), np.arange(width // MERGE), indexing="ij")
     return np.stack(axes).reshape(3, -1)
-
-
-def _interleave(shape: Shape) -> np.ndarray:
-    """For each token, whether it is sound. In every chunk the pictures come first."""
-    steps = np.repeat(np.arange(shape.grid[0]), shape.tokens_per_grid)
-    seen = _chunk_sizes(steps * (shape.seconds_per_grid or 0) * POSITIONS_PER_SECOND)
-    heard = _chunk_sizes(np.arange(shape.sound_tokens))
-    runs = np.array(list(zip_longest(seen, heard, fillvalue=0))).ravel()
-    return np.repeat(np.arange(len(runs)) % 2 == 1, runs)
-
-
-def _chunk_sizes(times: np.ndarray) -> list[int]:
-    """No chunk is empty: where frames lie far apart, it takes one token of the next frame."""
-    starts = [0]
-    while True:
-        start = max(int(np.searchsorted(times, len(starts) * CHUNK_POSITIONS)), starts[-1] + 1)
-        if start >= len(times):
-            return np.diff([*starts, len(times)]).tolist()
-        starts.append(start)

@@ -5,8 +5,9 @@
 
     thinker    t t t t t t t t t t t t t t t t t t t t t t t t t t t t t t       one row a token
     talker       c c c c c c c c c c c c c c c c c c c c c c c c c c c c c c c   each reads a row
-    code2wav                                                    [sound] [sound]  after 24 codes
+    code2wav                                                    [sound] [sound]  chunk by chunk
 
+The first sound takes 24 codes of Qwen2.5-Omni's, and one of Qwen3-Omni's, which is a frame of 16.
 Each step serves a batch of answers. `scheduling.py` decides whose step comes next, and where.
 """
 
@@ -14,9 +15,8 @@ import time
 from collections.abc import Callable
 
 from omni_demo.conversation import Speech, Text
-from omni_demo.engines.omni.code2wav import Code2WavStage
+from omni_demo.engines.omni.code2wav import SAMPLE_RATE, Code2WavStage
 from omni_demo.engines.omni.job import Job
-from omni_demo.engines.omni.qwen2_5.code2wav import SAMPLE_RATE
 from omni_demo.engines.omni.talker import Talker
 from omni_demo.engines.omni.thinker import Thinker
 
@@ -60,7 +60,8 @@ class Pipeline:
             if job.prefill_only or not job.codes:
                 job.finished("speech")
             else:
-                job.pace.add_block(time.perf_counter())
+                deadline_s = self.talker.BLOCK_CODES * self.talker.CODE_DEADLINE_S
+                job.pace.add_block(time.perf_counter(), deadline_s)
                 self._hand_over(self.code2wav.take_codes, job, codes, is_last)
 
     def speak(self, jobs: list[Job]) -> None:

@@ -5,32 +5,30 @@ video with sound, refuses one beside a voice note, and leaves the soundtrack out
 """
 
 import json
+import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import astuple, fields
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from tokenizers import Tokenizer
-from transformers import Qwen2_5OmniProcessor, Qwen2Tokenizer
+from transformers import ProcessorMixin, Qwen2Tokenizer
 
-from omni_demo.conversation import Conversation
+from omni_demo.conversation import Conversation, Part
 from omni_demo.engines.omni.items import Items, split
-from omni_demo.engines.omni.layout import Layout, Markers, cut, lay_out
+from omni_demo.engines.omni.layout import Layout, Markers, Shape, cut, lay_out
 from omni_demo.hosts.protocol import Piece, Prompt
 from omni_demo.media import Audiovisual, Document
 from omni_demo.profiles.schema import OmniProfile
 
-# The model speaks reliably under this system prompt alone, so a persona goes in the user's turn.
-SYSTEM_PROMPT = (
-    "You are Qwen, a virtual human developed by the Qwen Team, Alibaba Group, capable of "
-    "perceiving auditory and visual inputs, as well as generating text and speech."
-)
 
+class Prompter(ABC):
+    shape_class: ClassVar[type[Shape]]
 
-class Prompter:
-    def __init__(self, processor: Qwen2_5OmniProcessor, profile: OmniProfile) -> None:
-        self.items = Items(processor, profile)
+    def __init__(self, processor: ProcessorMixin, profile: OmniProfile) -> None:
+        self.items = Items(processor, profile, self.shape_class)
         self._piece_tokens = profile.thinker.step_tokens
         named = processor.tokenizer
         self._markers = Markers(
@@ -51,7 +49,7 @@ class Prompter:
         tokens = positions = 0
         for layout, _ in self._layouts(conversation, persona):
             tokens += len(layout.tokens)
-            positions += int(layout.positions.max()) + 1
+            positions += math.ceil(layout.positions.max()) + 1
         return max(tokens, positions)
 
     def build(self, conversation: Conversation, persona: str) -> Prompt:
@@ -64,7 +62,7 @@ class Prompter:
             tokens.append(layout.tokens)
             positions.append(layout.positions + position)
             offset += len(layout.tokens)
-            position += int(layout.positions[0, -1]) + 1
+            position += layout.positions[0, -1] + 1
         return Prompt(np.concatenate(tokens), tuple(pieces), np.hstack(positions))
 
     def _layouts(
@@ -82,22 +80,23 @@ class Prompter:
                 continue
             if tokens:
                 yield _text_layout(tokens), None
-            for item in split(part):
+            for item in split(part, self.shape_class.LONGEST_SECONDS):
                 yield lay_out(self.items.shape(item), self._markers), item
         yield _text_layout(self.tokenizer.encode(text, add_special_tokens=False).ids), None
 
     def _chat(self, conversation: Conversation, persona: str) -> Iterator[int | str | Audiovisual]:
-        yield from (self._start, f"system\n{SYSTEM_PROMPT}", self._end, "\n")
-        persona = persona.strip()
-        for turn in conversation.turns:
-            yield from (self._start, f"{turn.role}\n")
-            if persona and turn.role == "user":  # an API's caller may open with a greeting
-                yield f"{persona}\n\n"
-                persona = ""
-            for part in turn.parts:
+        for role, parts in self._turns(conversation, persona.strip()):
+            yield from (self._start, f"{role}\n")
+            for part in parts:
                 yield part.quoted if isinstance(part, Document) else part
             yield from (self._end, "\n")
         yield from (self._start, "assistant\n")
+
+    @abstractmethod
+    def _turns(
+        self, conversation: Conversation, persona: str
+    ) -> Iterator[tuple[str, tuple[Part, ...]]]:
+        """Each turn's role and parts, with the system's turn and the persona in their places."""
 
     def _pieces(self, media: Audiovisual, layout: Layout, offset: int) -> Iterator[Piece]:
         shape, features = self.items.shape(media), self.items.features(media)
@@ -117,9 +116,9 @@ def writes_as_we_do(tokenizer: Qwen2Tokenizer, template: str) -> bool:
     """Whether a chat template lays a conversation out as `Prompter` does."""
     roles = ("system", "user", "assistant", "user")
     marks = {
-        "image": "<|vision_bos|><|IMAGE|><|vision_eos|>",
-        "audio": "<|audio_bos|><|AUDIO|><|audio_eos|>",
-        "video": "<|vision_bos|><|VIDEO|><|vision_eos|>",
+        "image": tokenizer.vision_bos_token + tokenizer.image_token + tokenizer.vision_eos_token,
+        "audio": tokenizer.audio_bos_token + tokenizer.audio_token + tokenizer.audio_eos_token,
+        "video": tokenizer.vision_bos_token + tokenizer.video_token + tokenizer.vision_eos_token,
     }
 
     def agrees(contents: list[Any], texts: list[str]) -> bool:

@@ -13,7 +13,6 @@ import torch
 
 from omni_demo.engines.omni.job import Job
 from omni_demo.engines.omni.pipeline import HandOver, Pipeline
-from omni_demo.engines.omni.qwen2_5.code2wav import CODES_PER_SECOND
 from omni_demo.engines.relay import Emit
 from omni_demo.hosts.loop import StepLoop
 
@@ -73,7 +72,7 @@ class Scheduler:
         if not pipeline.thinker.host.busy:
             return False
         started = time.monotonic()
-        speakers_can_wait = not (pipeline.speaks and _short_of_lead(pipeline.talker.talking))
+        speakers_can_wait = not (pipeline.speaks and self._short_of_lead(pipeline.talker.talking))
         pipeline.think(prefill=speakers_can_wait or started >= self._prefill_rests_until)
         if pipeline.thinker.prefilled:
             now = time.monotonic()
@@ -87,7 +86,7 @@ class Scheduler:
             return False
         for _ in range(MAX_TALKER_STEPS):
             self.pipeline.talk()
-            if not _short_of_lead(talker.ready):
+            if not self._short_of_lead(talker.ready):
                 break
         return True
 
@@ -96,15 +95,14 @@ class Scheduler:
             self.pipeline.speak(sorted(ready, key=_runs_dry_at))
         return bool(ready)
 
-
-def _short_of_lead(jobs: list[Job]) -> bool:
-    """Whether any talker is less than SAFE_LEAD_S ahead of its listener."""
-    now = time.monotonic()
-    return any(
-        job.first_sound_at is None
-        or job.first_sound_at + len(job.codes) / CODES_PER_SECOND < now + SAFE_LEAD_S
-        for job in jobs
-    )
+    def _short_of_lead(self, jobs: list[Job]) -> bool:
+        """Whether any talker is less than SAFE_LEAD_S ahead of its listener."""
+        now, rate = time.monotonic(), self.pipeline.talker.CODES_PER_SECOND
+        return any(
+            job.first_sound_at is None
+            or job.first_sound_at + len(job.codes) / rate < now + SAFE_LEAD_S
+            for job in jobs
+        )
 
 
 def _runs_dry_at(job: Job) -> float:

@@ -23,15 +23,41 @@ from omni_demo.engines.protocol import Progress, no_progress
 from omni_demo.errors import EngineError, OmniError
 from omni_demo.profiles import is_hub_name
 
-MODEL_TYPES = ("qwen2_5_omni", "qwen2_5_omni_thinker")
-PUBLISHED = {"Qwen/Qwen2.5-Omni-7B": 3584, "Qwen/Qwen2.5-Omni-3B": 2048}  # the thinker's width
-PUBLISHED_AWQ = "Qwen/Qwen2.5-Omni-7B-AWQ"
-
 THINKER, TALKER, CODE2WAV = "the thinker", "the talker", "code2wav"
 VOICES, TOKENIZER, PROCESSOR = "the voices", "the tokenizer", "the processor"
-PREFIXES = {THINKER: "thinker.", TALKER: "talker.", CODE2WAV: "token2wav."}
 TEXT_PARTS = (THINKER, TOKENIZER, PROCESSOR)
 SPEECH_PARTS = (TALKER, CODE2WAV, VOICES)
+
+
+class Family(NamedTuple):
+    """What can be told of a model from its files. `families.py` has the code of each."""
+
+    name: str
+    model_type: str
+    code2wav_prefix: str
+    voices_file: str | None  # without one, the talker's configuration names the voices
+    reads_awq: bool
+
+    @property
+    def prefixes(self) -> dict[str, str]:
+        return {THINKER: "thinker.", TALKER: "talker.", CODE2WAV: self.code2wav_prefix}
+
+
+class Size(NamedTuple):
+    family: Family
+    width: int | None  # the thinker's
+
+
+QWEN2_5 = Family("Qwen2.5-Omni", "qwen2_5_omni", "token2wav.", "spk_dict.pt", reads_awq=True)
+QWEN3 = Family("Qwen3-Omni", "qwen3_omni_moe", "code2wav.", None, reads_awq=False)
+FAMILIES = {family.model_type: family for family in (QWEN2_5, QWEN3)}
+PREFIXES = tuple({prefix for family in FAMILIES.values() for prefix in family.prefixes.values()})
+PUBLISHED = {
+    "Qwen/Qwen2.5-Omni-7B": Size(QWEN2_5, 3584),
+    "Qwen/Qwen2.5-Omni-3B": Size(QWEN2_5, 2048),
+    "Qwen/Qwen3-Omni-30B-A3B-Instruct": Size(QWEN3, 2048),
+}
+PUBLISHED_AWQ = "Qwen/Qwen2.5-Omni-7B-AWQ"
 
 # In the order in which transformers and PEFT look for them.
 WEIGHTS = (
@@ -92,9 +118,11 @@ class Source:
 
     def check(self) -> None:
         """That it is a model of ours, or an adapter, with nothing of either missing."""
-        model_type = self.config.get("model_type", MODEL_TYPES[0])
-        if model_type not in MODEL_TYPES:
-            raise self.refusal(f"it is a model of type {model_type}, and not Qwen2.5-Omni")
+        if not self.family.reads_awq and self.quantization:
+            raise self.refusal(
+                f"it is quantized with {self.quantization}, and {self.family.name} is read only "
+                "unquantized. Use those weights: the fp8 profile rounds them as they load"
+            )
         if self.quantization not in (None, "awq"):
             raise self.refusal(
                 f"it is quantized with {self.quantization}, and only AWQ is read. "
@@ -112,8 +140,8 @@ class Source:
             raise self.refusal(f"it has no {WEIGHTS[0]}, and no adapter")
 
     def holds(self, part: str) -> bool:
-        if part in PREFIXES:
-            return any(name.startswith(PREFIXES[part]) for name in self.tensors)
+        if prefix := self.family.prefixes.get(part):
+            return any(name.startswith(prefix) for name in self.tensors)
         if part == TOKENIZER:
             has_vocabulary = "tokenizer.json" in self.files or "vocab.json" in self.files
             return has_vocabulary and "tokenizer_config.json" in self.files
@@ -121,7 +149,17 @@ class Source:
             return "feature_size" in self.read_json(
                 "preprocessor_config.json"
             ) or "feature_extractor" in self.read_json("processor_config.json")
-        return "spk_dict.pt" in self.files
+        file = self.family.voices_file
+        return file in self.files if file else self.holds(TALKER)
+
+    @property
+    def family(self) -> Family:
+        """An adapter has no configuration, and is taken for Qwen2.5-Omni's until its base says."""
+        model_type = self.config.get("model_type", QWEN2_5.model_type)
+        if not (family := FAMILIES.get(str(model_type).removesuffix("_thinker"))):
+            names = " or ".join(known.name for known in FAMILIES.values())
+            raise self.refusal(f"it is a model of type {model_type}, and not {names}")
+        return family
 
     @property
     def has_weights(self) -> bool:
@@ -133,13 +171,14 @@ class Source:
         return stated.get("quant_method", "an unknown method") if stated else None
 
     @property
-    def width(self) -> int | None:
-        """The thinker's. An adapter shows it only if it is a published one."""
+    def size(self) -> Size:
+        """An adapter shows its thinker's width only if that is a published one."""
         thinker = self.config.get("thinker_config", self.config)
         if stated := thinker.get("text_config", {}).get("hidden_size"):
-            return stated
-        sizes = {size for stored in self.adapter_tensors.values() for size in stored.shape or ()}
-        return next((width for width in PUBLISHED.values() if width in sizes), None)
+            return Size(self.family, stated)
+        sides = {side for stored in self.adapter_tensors.values() for side in stored.shape or ()}
+        widths = (size.width for size in PUBLISHED.values() if size.width in sides)
+        return Size(self.family, next(widths, None))
 
     @cached_property
     def tensors(self) -> dict[str, Stored]:
@@ -277,6 +316,12 @@ class Sources:
             source, base = Source(found[0], progress), None
             self.chain[source] = found[1]
         self._unused_base = base
+        self.family = self.of[THINKER].family
+        for part, source in self.of.items():
+            if source.config and source.family != self.family:
+                raise self.own.refusal(
+                    f"it is a {self.family.name}, and {part} of its base {source} is not"
+                )
 
     def account(self) -> Iterator[str]:
         """What came from where. A model that is whole needs no word."""
@@ -293,8 +338,8 @@ class Sources:
             yield f"Nothing comes from the base {self._unused_base}: {self.own} has every part."
         if self.own.read_json("args.json").get("system"):
             yield (
-                f"{self.own} was trained with the system prompt in its args.json. The model speaks "
-                "only under Qwen's, so give that text as the persona."
+                f"{self.own} was trained with the system prompt in its args.json. It is not used "
+                "unasked: give that text as the persona."
             )
 
 
@@ -307,22 +352,24 @@ def find_base(source: Source, seen: Collection[Source] = ()) -> tuple[str, str] 
             return name, f"{source} records {'it' if name == record else record}"
         if not name:
             missed.append(record)
-    if (name := published_like(source.width)) and name not in taken:
+    if (name := published_like(source.size)) and name not in taken:
         lost = f", and the recorded {missed[0]} cannot be reached" if missed else ""
         return name, f"it has the same shapes{lost}"
     return None
 
 
-def trained_from(source: Source, base: str | None) -> tuple[str, int | None]:
-    """Whose thinker a checkpoint runs, and its width. A published one is seldom asked."""
+def trained_from(source: Source, base: str | None) -> tuple[str, Size]:
+    """Whose thinker a checkpoint runs, and its size. A published one is seldom asked."""
     source.check()
     if source.has_weights:
-        return base or source.name, source.width
+        return base or source.name, source.size
     if not (found := (base, "") if base else find_base(source)):
         raise _no_base(source, [THINKER])
     if (name := found[0]) == PUBLISHED_AWQ:
         raise _adapter_on_awq(source, name)
-    return name, (is_published(name) and source.width) or Source(name).width
+    if name in PUBLISHED and source.size.width:
+        return name, Size(PUBLISHED[name].family, source.size.width)
+    return name, Source(name).size
 
 
 def _no_base(source: Source, lacking: list[str]) -> EngineError:
@@ -341,8 +388,8 @@ def _adapter_on_awq(adapter: Source, base: str) -> EngineError:
     )
 
 
-def published_like(width: int | None, is_packed: bool = False) -> str | None:
-    name = next((name for name in PUBLISHED if PUBLISHED[name] == width), None)
+def published_like(size: Size, is_packed: bool = False) -> str | None:
+    name = next((name for name in PUBLISHED if PUBLISHED[name] == size), None)
     return PUBLISHED_AWQ if is_packed and f"{name}-AWQ" == PUBLISHED_AWQ else name
 
 
@@ -352,7 +399,7 @@ def is_published(name: str) -> bool:
 
 def whole_name(key: str) -> str:
     """Most trainers take the thinker out of the model, and save its names with no prefix."""
-    return key if key.startswith(tuple(PREFIXES.values())) else PREFIXES[THINKER] + key
+    return key if key.startswith(PREFIXES) else f"thinker.{key}"
 
 
 def _canonical(name: str) -> str:

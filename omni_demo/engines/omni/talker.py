@@ -1,56 +1,36 @@
 """The second stage: turns the thinker's rows into speech codes. Each code reads one row.
 
-Its input at a position is the embedding of one of its own tokens, plus a row. With P prompt tokens
-and R reply tokens:
-
-    position     its own token       the row                     it writes
-    0 … P-1      mask (adds zero)    the prompt's rows
-    P            codec pad           the voice's embedding
-    P+1          codec start         reply row 0                 code 0
-    P+1+n        code n-1            reply row n, while n < R    code n
-    P+1+R        code R-1            text end's embedding        code R
-    all later    the last code       text pad's embedding        the next code
+Its input at a position is the embedding of one of its own tokens, plus a row that is supplied to
+its host. Which rows those are is each model's own: see the tables in the two `stages.py`.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
-import torch
-from transformers import Qwen2_5OmniConfig
+from torch import Tensor
 
 from omni_demo.conversation import Notice, Trace
-from omni_demo.engines.omni.checkpoint import Checkpoint
 from omni_demo.engines.omni.job import Job
-from omni_demo.engines.omni.qwen2_5.code2wav.units import BLOCK_CODES
 from omni_demo.hosts.protocol import Host, HostRequest, InputRows, Output, Prompt, Sampling
 from omni_demo.profiles.schema import TalkerStage
 
-
-def stop_codes(config: Qwen2_5OmniConfig) -> tuple[int, int]:
-    return config.talker_config.tts_codec_pad_token_id, config.talker_config.tts_codec_end_token_id
-
-
-def suppressed_codes(config: Qwen2_5OmniConfig) -> list[int]:
-    """Ids that the talker must never choose: code2wav has no embedding for them."""
-    past_codebook = range(
-        config.token2wav_config.dit_config.num_embeds + 1, config.talker_config.vocab_size
-    )
-    return [code for code in past_codebook if code not in stop_codes(config)]
+EmbedText = Callable[[np.ndarray], Tensor]  # gives the thinker's input embeddings
 
 
 class TalkerOutput(NamedTuple):
     job: Job
-    codes: list[int]  # a whole block, which is the least that code2wav can use, or the last few
+    codes: list[Any]  # a whole block, which is the least that code2wav can use, or the last few
     is_last: bool
 
 
 @dataclass
-class _Talking:
+class Talking:
     job: Job
-    voice_row: torch.Tensor  # (1, hidden)
     rows_taken: int = 0  # from the thinker
+    codes: list[Any] = field(default_factory=list)  # as code2wav takes them
     codes_given: int = 0
     since_s: float = 0.0
     traced_logprobs: list[float] = field(default_factory=list)
@@ -60,27 +40,16 @@ class _Talking:
         return self.rows_taken - len(self.job.prompt)
 
 
-class Talker:
-    def __init__(
-        self,
-        host: Host,
-        checkpoint: Checkpoint,
-        stage: TalkerStage,
-        embed_text: Callable[[np.ndarray], torch.Tensor],
-    ) -> None:
-        """`embed_text` gives the thinker's input embeddings."""
+class Talker(ABC):
+    CODES_PER_SECOND: ClassVar[float]
+    BLOCK_CODES: ClassVar[int]
+    CODE_DEADLINE_S: ClassVar[float]  # with a code this often, every chunk of sound is in time
+
+    def __init__(self, host: Host, stage: TalkerStage, stop_codes: tuple[int, ...]) -> None:
         self.host = host
-        self._config = config = checkpoint.config.talker_config
-        self._stop_codes = stop_codes(checkpoint.config)
         self._stage = stage
-        self._talking: dict[str, _Talking] = {}
-        with torch.inference_mode():
-            self._voice_rows = {
-                name: embed_text(np.array([speaker.bos_token]))
-                for name, speaker in checkpoint.speakers.items()
-            }
-            ending = [config.tts_text_end_token_id, config.tts_text_pad_token_id]
-            self._ending_rows = embed_text(np.array(ending))
+        self._stop_codes = stop_codes
+        self._talking: dict[str, Talking] = {}
 
     @property
     def talking(self) -> list[Job]:
@@ -96,9 +65,58 @@ class Talker:
             if one.reply_rows > len(one.job.codes) or (one.job.finish and one.job.tokens)
         ]
 
+    @abstractmethod
     def start(self, job: Job) -> None:
-        assert job.voice
-        stage = self._stage
+        """Work out the talker's own prompt, and `_add` it."""
+
+    def take_rows(self, job: Job, rows: Tensor) -> None:
+        """The thinker's next rows."""
+        if not (talking := self._talking.get(job.id)):
+            return  # the speech has ended before the text
+        if talking.reply_rows <= 0:
+            talking.since_s = job.stopwatch.now()
+        talking.rows_taken += len(rows)
+        self._supply(talking, rows)
+
+    def take_end_of_text(self, job: Job) -> None:
+        if talking := self._talking.get(job.id):
+            self._supply_end(talking)
+
+    def step(self) -> Iterator[TalkerOutput]:
+        outputs = [output for output in self.host.step() if output.token is not None]
+        self._take_codes([output for output in outputs if output.finish != "stop"])
+        for output in outputs:
+            talking = self._talking[output.request_id]
+            job = talking.job
+            if is_last := bool(output.finish) or self._runs_on(job):
+                self._end(talking, output)
+            if is_last or len(job.codes) % self.BLOCK_CODES == 0:
+                codes, talking.codes_given = talking.codes[talking.codes_given :], len(job.codes)
+                yield TalkerOutput(job, codes, is_last)
+
+    def abort(self, job: Job) -> None:
+        self.host.abort(job.id)
+        self._talking.pop(job.id, None)
+
+    def close(self) -> None:
+        self._talking.clear()
+
+    @abstractmethod
+    def _supply(self, talking: Talking, rows: Tensor) -> None:
+        """Give the host what follows from these rows, which `rows_taken` already counts."""
+
+    @abstractmethod
+    def _supply_end(self, talking: Talking) -> None:
+        """Text end once, and then text pad until the talker stops."""
+
+    def _complete(self, outputs: list[Output]) -> list[Any]:
+        """What code2wav takes for each code that was just chosen."""
+        return [output.token for output in outputs]
+
+    def _add(
+        self, talking: Talking, prompt: Prompt, rows: InputRows, wants_hidden: bool = False
+    ) -> None:
+        job, stage = talking.job, self._stage
         sampling = Sampling(
             max_tokens=1 if job.prefill_only else stage.max_codes(job.max_tokens),
             temperature=stage.temperature,
@@ -107,65 +125,22 @@ class Talker:
             repetition_penalty=stage.repetition_penalty,
             stop_tokens=self._stop_codes,
         )
-        talker_inputs = InputRows(
-            most=len(job.prompt) + 1 + job.max_tokens + len(self._ending_rows),
-            fingerprints=job.prompt.fingerprints(),  # the prompt's rows follow from the prompt
-        )
-        prompt = self._own_prompt(job.prompt)
-        self.host.add(
-            HostRequest(job.id, prompt, sampling, talker_inputs, wants_logprobs=job.trace)
-        )
-        self._talking[job.id] = _Talking(job, self._voice_rows[job.voice])
+        self.host.add(HostRequest(job.id, prompt, sampling, rows, wants_hidden, job.trace))
+        self._talking[job.id] = talking
 
-    def take_rows(self, job: Job, rows: torch.Tensor) -> None:
-        """The thinker's next rows. The prompt's and the reply's never come in one call."""
-        if not (talking := self._talking.get(job.id)):
-            return  # the speech has ended before the text
-        self.host.supply(job.id, rows)
-        talking.rows_taken += len(rows)
-        if talking.rows_taken == len(job.prompt):
-            self.host.supply(job.id, talking.voice_row)
-        elif talking.reply_rows == 1:
-            talking.since_s = job.stopwatch.now()
-
-    def take_end_of_text(self, job: Job) -> None:
-        """Text end once, and then text pad until the talker stops."""
-        if job.id in self._talking:
-            self.host.supply(job.id, self._ending_rows, last=True)
-
-    def step(self) -> Iterator[TalkerOutput]:
-        for output in self.host.step():
-            if output.token is None:  # still in prefill
-                continue
+    def _take_codes(self, outputs: list[Output]) -> None:
+        for output, code in zip(outputs, self._complete(outputs), strict=True):
+            assert output.token is not None
             talking = self._talking[output.request_id]
-            job = talking.job
-            if output.finish != "stop":
-                job.codes.append(output.token)
-                if output.logprob is not None:
-                    talking.traced_logprobs.append(output.logprob)
-            if is_last := bool(output.finish) or self._runs_on(job):
-                self._end(talking, output)
-            if is_last or len(job.codes) % BLOCK_CODES == 0:
-                codes, talking.codes_given = job.codes[talking.codes_given :], len(job.codes)
-                yield TalkerOutput(job, codes, is_last)
-
-    def abort(self, job: Job) -> None:
-        self.host.abort(job.id)
-        self._talking.pop(job.id, None)
-
-    def _own_prompt(self, prompt: Prompt) -> Prompt:
-        """The first three lines of the table above, at the thinker's positions."""
-        assert prompt.positions is not None
-        config = self._config
-        masks = np.full(len(prompt), config.tts_codec_mask_token_id)
-        opening = [config.tts_codec_pad_token_id, config.tts_codec_start_token_id]
-        later = np.tile(prompt.positions[0, -1] + 1 + np.arange(len(opening)), (3, 1))
-        return Prompt(np.append(masks, opening), positions=np.hstack([prompt.positions, later]))
+            talking.job.codes.append(output.token)
+            talking.codes.append(code)
+            if output.logprob is not None:
+                talking.traced_logprobs.append(output.logprob)
 
     def _runs_on(self, job: Job) -> bool:
         return bool(job.finish) and len(job.codes) >= self._stage.max_codes(len(job.tokens))
 
-    def _end(self, talking: _Talking, output: Output) -> None:
+    def _end(self, talking: Talking, output: Output) -> None:
         job = talking.job
         self.abort(job)
         job.stopwatch.add("talk", talking.since_s)
@@ -174,4 +149,5 @@ class Talker:
         elif not job.finish or len(job.codes) < len(job.tokens):
             job.send(Notice("The voice stopped before the end of the text."))
         if job.trace:
-            job.send(Trace("talker", tuple(job.codes), tuple(talking.traced_logprobs)))
+            logprobs = tuple(talking.traced_logprobs)
+            job.send(Trace("talker", tuple(job.codes), logprobs, np.array(talking.codes)))

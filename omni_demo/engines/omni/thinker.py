@@ -1,14 +1,16 @@
 """The first stage: reads the prompt, writes the reply, and gives the talker a row for each token.
 
-A token's row is its final hidden state plus its input embedding. Media has no such embedding.
+A row is made of the token's input embedding and its hidden state, in each model's own way.
 """
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from tokenizers.decoders import DecodeStream
+from torch import Tensor
 
 from omni_demo.conversation import Trace
 from omni_demo.engines.omni.job import Job
@@ -22,9 +24,7 @@ NO_EMBEDDING = -1
 class ThinkerOutput(NamedTuple):
     job: Job
     text: str | None
-    # (tokens, hidden) For the tokens that this step read, if the job has a voice. A reply's token
-    # is read in the step after the one that chose it, so its row comes a step after its text.
-    rows: torch.Tensor | None
+    rows: Tensor | None  # (tokens, hidden), if the job has a voice
     is_last: bool
 
 
@@ -33,13 +33,14 @@ class _Writing:
     job: Job
     embedded: np.ndarray  # (prompt + reply,) the token whose embedding each row takes
     since_s: float
+    tokens_read: int = 0
     rows_made: int = 0
     decoder: DecodeStream = field(default_factory=lambda: DecodeStream(skip_special_tokens=True))
     traced_logprobs: list[float] = field(default_factory=list)
-    traced_rows: list[torch.Tensor] = field(default_factory=list)
+    traced_rows: list[Tensor] = field(default_factory=list)
 
 
-class Thinker:
+class Thinker(ABC):
     def __init__(self, host: Host, prompter: Prompter, stage: ThinkerStage) -> None:
         self.host = host
         self.prefilled = False  # whether the last step read part of a prompt
@@ -49,7 +50,7 @@ class Thinker:
 
     def start(self, job: Job) -> None:
         sampling = Sampling(
-            max_tokens=job.max_tokens + 1,  # the last token, too, must be read to get its row
+            max_tokens=job.max_tokens + 1,  # the last token is read too: its row may need that
             temperature=job.temperature,
             top_k=self._stage.top_k,
             top_p=self._stage.top_p,
@@ -69,49 +70,74 @@ class Thinker:
     def step(self, prefill: bool) -> list[ThinkerOutput]:
         outputs = self.host.step(prefill)
         self.prefilled = any(output.computed > 1 for output in outputs)
-        rows = self._rows({one.request_id: one.hidden for one in outputs if one.hidden is not None})
-        return [self._write(output, rows.get(output.request_id)) for output in outputs]
+        texts = [self._write(output) for output in outputs]
+        rows = self._rows([one for one in outputs if self._writing[one.request_id].job.voice])
+        return [
+            self._hand_on(output, text, rows.get(output.request_id))
+            for output, text in zip(outputs, texts, strict=True)
+        ]
 
     def abort(self, job: Job) -> None:
         self.host.abort(job.id)
         self._writing.pop(job.id, None)
 
-    def _rows(self, hidden: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
-        """Hidden state plus input embedding, for the whole batch at once."""
-        if not hidden:
-            return {}
-        read = []
-        for job_id, states in hidden.items():
-            writing = self._writing[job_id]
-            read.append(writing.embedded[writing.rows_made : writing.rows_made + len(states)])
-            writing.rows_made += len(states)
-        tokens = np.concatenate(read)
-        rows = self.host.embed(tokens.clip(min=0))
-        if (is_media := tokens == NO_EMBEDDING).any():
-            rows *= torch.from_numpy(~is_media).to(rows.device, non_blocking=True)[:, None]
-        by_job = zip(hidden, rows.split(list(map(len, read))), strict=True)
-        return {job_id: own.add_(hidden[job_id]) for job_id, own in by_job}
+    @abstractmethod
+    def _known_rows(self, job: Job, tokens_read: int) -> int:
+        """How many of the job's tokens can have a row by now."""
 
-    def _write(self, output: Output, rows: torch.Tensor | None) -> ThinkerOutput:
+    @abstractmethod
+    def _combine(self, rows: Tensor, hidden: Tensor, is_media: np.ndarray) -> None:
+        """Turn the input embeddings of tokens just read into rows, in place. Media's are zero."""
+
+    def _write(self, output: Output) -> str | None:
         writing = self._writing[output.request_id]
         job = writing.job
-        if job.trace and rows is not None:
-            writing.traced_rows.append(rows.clone())  # a view would keep the whole batch
         if output.token is None:
-            return ThinkerOutput(job, None, rows, is_last=False)
+            return None
         if not job.tokens:
             job.stopwatch.add("read", writing.since_s)
             writing.since_s = job.stopwatch.now()
         if output.finish:  # its token is the stop token, or the one too many
             job.finish = output.finish
-            self._end(writing)
-            return ThinkerOutput(job, None, rows, is_last=True)
+            return None
         writing.embedded[len(job.prompt) + len(job.tokens)] = output.token
         job.tokens.append(output.token)
         if output.logprob is not None:
             writing.traced_logprobs.append(output.logprob)
-        text = writing.decoder.step(self._prompter.tokenizer, output.token)
-        return ThinkerOutput(job, text, rows, is_last=False)
+        return writing.decoder.step(self._prompter.tokenizer, output.token)
+
+    def _rows(self, outputs: list[Output]) -> dict[str, Tensor]:
+        """Each job's new rows. The whole batch's tokens are embedded at once."""
+        due = []
+        for output in outputs:
+            writing = self._writing[output.request_id]
+            start, read_before = writing.rows_made, writing.tokens_read
+            writing.tokens_read += 0 if output.hidden is None else len(output.hidden)
+            writing.rows_made = self._known_rows(writing.job, writing.tokens_read)
+            if start < writing.rows_made:
+                hidden = output.hidden if start == read_before else None  # else of earlier rows
+                due.append((output.request_id, writing.embedded[start : writing.rows_made], hidden))
+        if not due:
+            return {}
+        tokens = np.concatenate([own for _, own, _ in due])
+        batch = self.host.embed(tokens.clip(min=0))
+        if (is_media := tokens == NO_EMBEDDING).any():
+            batch *= torch.from_numpy(~is_media).to(batch.device, non_blocking=True)[:, None]
+        by_job = {}
+        lengths = [len(own) for _, own, _ in due]
+        for (job_id, own, hidden), rows in zip(due, batch.split(lengths), strict=True):
+            if hidden is not None:
+                self._combine(rows[: len(hidden)], hidden, own[: len(hidden)] == NO_EMBEDDING)
+            by_job[job_id] = rows
+        return by_job
+
+    def _hand_on(self, output: Output, text: str | None, rows: Tensor | None) -> ThinkerOutput:
+        writing = self._writing[output.request_id]
+        if writing.job.trace and rows is not None:
+            writing.traced_rows.append(rows.clone())  # a view would keep the whole batch
+        if output.finish:
+            self._end(writing)
+        return ThinkerOutput(writing.job, text, rows, is_last=bool(output.finish))
 
     def _end(self, writing: _Writing) -> None:
         job = self._writing.pop(writing.job.id).job

@@ -21,6 +21,7 @@ from vllm.sampling_params import RequestOutputKind
 from vllm.v1.worker import workspace
 
 from omni_demo.hosts.protocol import HostRequest, Output
+from omni_demo.hosts.vllm.modeling import packed
 from omni_demo.hosts.vllm.scheduler import Work
 from omni_demo.hosts.vllm.startup import BLOCK_TOKENS, start_engine, stop_engine
 
@@ -124,7 +125,7 @@ class VllmHost:
             return tokens_input(prompt.tokens.tolist(), cache_salt=salt)
         inputs = [piece.inputs for piece in prompt.pieces]
         if prompt.positions is not None:  # vLLM asks the model for them, and shows it the items
-            inputs[0] = inputs[0] | {"prompt_positions": prompt.positions}
+            inputs[0] = inputs[0] | {"prompt_positions": packed(prompt.positions)}
         items = [
             MultiModalKwargsItem({name: _field(data) for name, data in item.items()})
             for item in inputs
@@ -141,7 +142,8 @@ class VllmHost:
         positions, by_slot = request.prompt.positions, self.model.row_by_slot
         assert positions is not None
         later = positions[:, -1:] + 1 + np.arange(request.sampling.max_tokens)
-        return _Rows(by_slot.new_empty(most, by_slot.shape[1]), np.hstack([positions, later]).T)
+        buffer = by_slot.new_empty(most, by_slot.shape[1])
+        return _Rows(buffer, packed(np.hstack([positions, later])).T)
 
     def _has_input(self, request_id: str) -> bool:
         rows = self._rows.get(request_id)

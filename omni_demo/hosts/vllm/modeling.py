@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+import numpy as np
 import torch
 from torch import nn
 from vllm.config import VllmConfig
@@ -22,6 +23,7 @@ from omni_demo.errors import EngineError
 Weights = Iterable[tuple[str, torch.Tensor]]
 
 GIVEN_WEIGHTS = {"load_format": "omni_demo"}  # for EngineArgs: see `giving`
+WHOLE_BITS, FRACTION_BITS = 32, 24  # of a packed position
 _given: ContextVar[Weights] = ContextVar("weights")
 _STORED = (".weight", ".bias", ".qweight", ".qzeros", ".scales")  # the rest are computed
 # Fused parameter: the checkpoint's parts of it.
@@ -46,6 +48,21 @@ def current_slots() -> torch.Tensor | None:
     """(tokens,) slots of the running forward pass, whose padding may go beyond them."""
     by_layer = get_forward_context().slot_mapping  # empty while vLLM profiles its memory
     return next(iter(by_layer.values())) if by_layer else None
+
+
+def packed(positions: np.ndarray) -> np.ndarray:
+    """vLLM's positions are integers, which it counts on from. So a fraction rides in the high bits.
+
+    A whole position stays as it is.
+    """
+    whole, fraction = np.divmod(positions, 1)
+    return whole.astype(np.int64) | (fraction * 2**FRACTION_BITS).astype(np.int64) << WHOLE_BITS
+
+
+def unpacked(positions: torch.Tensor) -> torch.Tensor:
+    """In float32."""
+    whole, fraction = positions & (2**WHOLE_BITS - 1), positions >> WHOLE_BITS
+    return whole.float() + fraction.float() / 2**FRACTION_BITS
 
 
 @contextmanager
@@ -75,7 +92,8 @@ def load_all(model: nn.Module, weights: Weights, mapper: WeightsMapper) -> set[s
 
     wanted = [name for name, _ in model.named_parameters() if name.endswith(_STORED)]
     loaded = AutoWeightsLoader(model).load_weights(noted())
-    if missing := [part for name in wanted for part in _parts(name) if part not in offered]:
+    unfilled = (name for name in wanted if name not in offered)  # some come fused already
+    if missing := [part for name in unfilled for part in _parts(name) if part not in offered]:
         raise EngineError(f"The checkpoint lacks {len(missing)} weights, such as {missing[0]}.")
     return loaded
 

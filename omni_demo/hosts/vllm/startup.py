@@ -68,6 +68,9 @@ def engine_arguments(
     if is_bf16_on_gpu and "attention_config" not in stage.vllm:
         # On Blackwell, vLLM would pick FlashInfer, which compiles itself and needs nvcc.
         defaults["attention_backend"] = "FLASH_ATTN"
+        # Likewise for a mixture of experts. Ampere's fp8 needs another kernel, and picks that.
+        if current_platform.supports_fp8() or "quantization" not in options:
+            defaults["moe_backend"] = "triton"
     for key in stage.vllm:
         if key in fixed or key not in EngineArgs.__dataclass_fields__:
             cause = "is set by the engine itself" if key in fixed else "is not an option of vLLM"

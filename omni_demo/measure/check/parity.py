@@ -7,12 +7,14 @@ that the engine samples, and one different choice cannot grow into a different a
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
 
 from omni_demo.conversation import Answer, Conversation, Settings, Trace, Turn
-from omni_demo.engines.omni.checkpoint import Checkpoint
+from omni_demo.engines.omni.families import open_checkpoint
+from omni_demo.engines.omni.sources import QWEN2_5, QWEN3, Family
 from omni_demo.engines.protocol import Progress
 from omni_demo.errors import EngineError
 from omni_demo.measure.check.engine_process import EngineProcess
@@ -20,6 +22,7 @@ from omni_demo.measure.check.report import Finding
 from omni_demo.measure.check.speech import samples
 from omni_demo.measure.granite_reference import GraniteReference
 from omni_demo.measure.omni_reference import OmniReference
+from omni_demo.measure.qwen3_reference import Frames, Qwen3Reference
 from omni_demo.media import Reader, Samples
 from omni_demo.presets import ASSETS
 from omni_demo.profiles import GraniteProfile, OmniProfile
@@ -30,12 +33,15 @@ BOUNDS = {"float32": 0.001, "bfloat16": 0.08, "fp8": 0.3}
 MEDIA_BOUNDS = {"float32": 0.001, "bfloat16": 0.3}
 WORST_TO_MEAN = 15  # one token may be this many times as far off as the mean may
 SPECTRUM_BOUND = 0.15  # what streaming changes outweighs any rounding
+PREDICTOR_TOP_K = 50  # of 2,048, so nearly all codes of a wrong predictor fall outside it
+UNLIKELY_BOUND = 0.05
 SPECTRUM_WINDOW = 512  # samples
 
 QUESTION = "Describe all of this in your own words."
 OMNI_FILES = ("sign.jpg", "rocket.mp4", "what-is-flying.mp3")
 GRANITE_FILES = ("voicemail.mp3",)
 REPLY_TOKENS = 48
+REFERENCES: dict[Family, Any] = {QWEN2_5: OmniReference, QWEN3: Qwen3Reference}
 
 
 def parity(
@@ -50,9 +56,8 @@ def parity(
     if isinstance(profile, GraniteProfile):
         yield from granite_parity(GraniteReference(profile, device), reply, profile)
         return
-    reference = OmniReference(
-        Checkpoint(profile, progress).download(), profile, device, frugal=True
-    )
+    checkpoint = open_checkpoint(profile, progress).download()
+    reference = REFERENCES[checkpoint.sources.family](checkpoint, profile, device, frugal=True)
     yield from omni_parity(reference, reply, profile, next(iter(engine.abilities.voices), None))
 
 
@@ -65,7 +70,7 @@ def probe(profile: OmniProfile | GraniteProfile, reader: Reader) -> tuple[Conver
 
 
 def omni_parity(
-    reference: OmniReference, reply: Answer, profile: OmniProfile, voice: str | None
+    reference: Any, reply: Answer, profile: OmniProfile, voice: str | None
 ) -> Iterator[Finding]:
     """Each stage reads what the engine's stage before it made, so a fault shows where it is."""
     assert reply.done
@@ -96,10 +101,15 @@ def omni_parity(
     )
 
     spoken = _trace(reply, "talker")
-    said = reference.talk_forced(ours, voice, spoken.tokens)
+    codes = np.asarray(spoken.rows).tolist()
+    said = reference.talk_forced(ours, voice, codes)
     yield _logprobs(spoken, said.logprobs, BOUNDS[profile.dtype])
+    if isinstance(said, Frames) and said.ranks is not None:
+        what = f"Share of {said.ranks.numel()} codes that the reference could not have sampled"
+        unlikely = float((said.ranks >= PREDICTOR_TOP_K).float().mean())
+        yield _within("code predictor", what, unlikely, UNLIKELY_BOUND)
 
-    got, wanted = _spectrum(samples(reply)), _spectrum(reference.sound(spoken.tokens, voice))
+    got, wanted = _spectrum(samples(reply)), _spectrum(reference.sound(codes, voice))
     error = (got - wanted).norm() / wanted.norm()
     yield _within("code2wav", "Relative error of the spectrogram", float(error), SPECTRUM_BOUND)
 

@@ -34,7 +34,7 @@ class ByteTokenizer:
     @property
     def special(self) -> list[str]:
         chat = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
-        return [*chat, *self.named.values(), *self.other_special]
+        return [*chat, *self.other_special, *self.named.values()]
 
     @property
     def merges(self) -> list[tuple[str, str]]:

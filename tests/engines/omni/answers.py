@@ -9,7 +9,7 @@ import numpy as np
 
 from omni_demo.conversation import Answer, Settings
 from omni_demo.engines.loading import load_engine
-from omni_demo.engines.omni.checkpoint import Checkpoint
+from omni_demo.engines.omni.families import open_checkpoint
 from omni_demo.hosts.torch.host import TorchHost
 from omni_demo.measure.omni_reference import OmniReference
 
@@ -55,7 +55,7 @@ async def first(events, kind):
 
 
 def reference_for(profile, **options):
-    return OmniReference(Checkpoint(profile), profile, **options)
+    return OmniReference(open_checkpoint(profile), profile, **options)
 
 
 def assert_same_choices(trace, choices):

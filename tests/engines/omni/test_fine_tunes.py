@@ -19,8 +19,9 @@ import omni_demo
 from omni_demo.conversation import Text
 from omni_demo.engines.choosing import profile_for
 from omni_demo.engines.loading import load_engine
-from omni_demo.engines.omni.checkpoint import Checkpoint
-from omni_demo.engines.omni.prompt import Prompter, writes_as_we_do
+from omni_demo.engines.omni.families import open_checkpoint
+from omni_demo.engines.omni.prompt import writes_as_we_do
+from omni_demo.engines.omni.qwen2_5.layout import Qwen25Prompter
 from omni_demo.errors import EngineError
 from omni_demo.measure import omni_inputs
 from omni_demo.measure.check.parity import omni_parity
@@ -141,7 +142,7 @@ def edit_tensors(file, change):
 
 
 def assert_same_weights(profile, model):
-    ours, theirs = Checkpoint(profile).download().weights(), model.state_dict()
+    ours, theirs = open_checkpoint(profile).download().weights(), model.state_dict()
     torch.testing.assert_close({name: ours[name] for name in theirs}, dict(theirs))
 
 
@@ -269,7 +270,7 @@ def test_added_tokens_keep_their_rows_and_are_typed_and_shown(
     config = peft.LoraConfig(**LORA | options)
     save_adapter(model.thinker, tmp_path, config, save_embedding_layers=True).merge_and_unload()
     assert_same_weights(tuned(tmp_path), model)
-    ours = Prompter(Checkpoint(tuned(tmp_path)).processor, tuned(tmp_path)).tokenizer
+    ours = Qwen25Prompter(open_checkpoint(tuned(tmp_path)).processor, tuned(tmp_path)).tokenizer
     assert (ours.encode("<59>").ids, ours.decode([325])) == ([325], "<59>")
     assert len(ours.encode("<|im_end|>").ids) > 1
 
@@ -287,7 +288,7 @@ def test_ms_swifts_run_gives_its_last_step_with_its_encoders(stock, base, profil
     (last / "args.json").write_text(json.dumps({"model": str(base), "system": "Be a pirate."}))
     ours = changed(profile, model=str(tmp_path))
     assert_same_weights(ours, adapted.merge_and_unload())
-    told = " ".join(Checkpoint(ours).sources.account())
+    told = " ".join(open_checkpoint(ours).sources.account())
     assert all(words in told for words in (f"From {last}:", "value_head", "as the persona"))
 
 
@@ -300,7 +301,7 @@ def test_an_adapter_on_a_tuned_thinker_in_a_bin_file_takes_from_both_bases(
     thinker.config.save_pretrained(first)
     processor.save_pretrained(first)
     torch.save(thinker.state_dict(), first / "pytorch_model.bin")
-    alone = Checkpoint(changed(profile, model=str(first), text_only=True))
+    alone = open_checkpoint(changed(profile, model=str(first), text_only=True))
     assert len(alone.sources.chain) == 1
 
     (first / "README.md").write_text(f"---\nbase_model: {base}\n---\n")
@@ -314,7 +315,7 @@ def test_a_head_that_was_tied_is_the_embedding(saved, tuned, tmp_path):
     thinker = json.loads((folder / "config.json").read_bytes())["thinker_config"]
     edit(folder / "config.json", thinker_config=thinker | {"tie_word_embeddings": True})
     edit_tensors(folder / "model.safetensors", lambda all: all.pop("thinker.lm_head.weight"))
-    weights = Checkpoint(tuned(folder)).weights("thinker.")
+    weights = open_checkpoint(tuned(folder)).weights("thinker.")
     assert torch.equal(weights["lm_head.weight"], weights["model.embed_tokens.weight"])
 
 
@@ -377,7 +378,7 @@ FAULTS = {
 def test_what_cannot_be_served_is_refused_in_one_line(cause, own_lora, tuned):
     FAULTS[cause](own_lora)
     with pytest.raises(EngineError, match=rf"^{own_lora} cannot be served: [^\n]*{cause}[^\n]*$"):
-        dict(Checkpoint(tuned(own_lora)).weights())
+        dict(open_checkpoint(tuned(own_lora)).weights())
     assert not (own_lora / "ran").exists()
 
 
@@ -385,7 +386,7 @@ def test_what_cannot_be_served_is_refused_in_one_line(cause, own_lora, tuned):
 def test_an_adapter_is_refused_on_awq(own_lora, tuned, tmp_path):
     write_awq(tmp_path)
     with pytest.raises(EngineError, match="cannot be merged into the AWQ weights"):
-        Checkpoint(tuned(own_lora, base=str(tmp_path / "omni-awq")))
+        open_checkpoint(tuned(own_lora, base=str(tmp_path / "omni-awq")))
 
 
 @slow
@@ -394,9 +395,10 @@ def test_an_embedding_cut_below_the_talkers_rows_can_only_write(stock, tuned, tm
     thinker.resize_token_embeddings(266)
     thinker.save_pretrained(tmp_path)
     with pytest.raises(EngineError, match=r"cut to 266 rows.*--text-only"):
-        Checkpoint(tuned(tmp_path))
+        open_checkpoint(tuned(tmp_path))
     assert (
-        len(Checkpoint(tuned(tmp_path, text_only=True)).weights()["thinker.lm_head.weight"]) == 266
+        len(open_checkpoint(tuned(tmp_path, text_only=True)).weights()["thinker.lm_head.weight"])
+        == 266
     )
 
 
@@ -417,7 +419,7 @@ def test_a_lora_of_the_7bs_size_is_checked_with_no_shard_downloaded(hub, base, t
     adapted.peft_config["default"].save_pretrained(mine := tmp_path / "mine")
     save_file({key: torch.zeros(like.shape) for key, like in shapes.items()}, mine / ADAPTER)
 
-    checkpoint = Checkpoint(profile_for(str(mine))[0])
+    checkpoint = open_checkpoint(profile_for(str(mine))[0])
     assert f"From {load_profile(name).model}, a base" in " ".join(checkpoint.sources.account())
     assert not large(hub)
 
@@ -460,7 +462,7 @@ def test_only_the_files_in_use_are_downloaded(hub, stock, profile, tmp_path):
     steps = {f"checkpoint-{n}/{name}": one for n in (5, 10) for name, one in step.items()}
     hub.push("me/mine", steps | {".gitattributes": b"*"})
     ours = changed(profile, model="me/mine")
-    Checkpoint(ours)
+    open_checkpoint(ours)
     assert not large(hub)
 
     assert_same_weights(ours, model)
@@ -472,7 +474,7 @@ def test_only_the_files_in_use_are_downloaded(hub, stock, profile, tmp_path):
 @slow
 def test_a_new_push_is_served_and_a_revision_stays(hub, own_lora, tuned, monkeypatch):
     def head(**more):
-        checkpoint = Checkpoint(tuned("me/mine", **more)).download()
+        checkpoint = open_checkpoint(tuned("me/mine", **more)).download()
         return checkpoint.weights()["thinker.model.layers.0.mlp.up_proj.weight"]
 
     for revision in ("main", "v1"):

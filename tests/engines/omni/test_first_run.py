@@ -19,7 +19,7 @@ H100 = "NVIDIA H100, 81000, 9.0, 580.65.06"
 
 
 def refusal(monkeypatch):
-    monkeypatch.setattr(engine, "Checkpoint", lambda *_: pytest.fail("a download began"))
+    monkeypatch.setattr(engine, "open_checkpoint", lambda *_: pytest.fail("a download began"))
     with pytest.raises(EngineError, match=r"^[^\n]*$") as refused:
         load_engine(changed(load_profile("qwen2.5-omni-7b"), host="vllm"))
     return str(refused.value)

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from omni_demo.engines.omni.layout import Markers, Shape, cut, lay_out
+from omni_demo.engines.omni.layout import Markers, cut, lay_out
+from omni_demo.engines.omni.qwen2_5.layout import Qwen25Shape as Shape
 
 IMAGE, VIDEO, AUDIO, VISION_BOS, VISION_EOS, AUDIO_BOS, AUDIO_EOS = range(7)
 MARKERS = Markers(IMAGE, VIDEO, AUDIO, VISION_BOS, VISION_EOS, AUDIO_BOS, AUDIO_EOS)

@@ -12,13 +12,13 @@ from transformers import Qwen2_5OmniConfig, Qwen2_5OmniForConditionalGeneration
 from omni_demo.conversation import Speech
 from omni_demo.engines.choosing import PREFERRED
 from omni_demo.engines.loading import load_engine
-from omni_demo.engines.omni.vllm_model import (
+from omni_demo.engines.omni.qwen2_5.vllm_model import (
     PICTURE_SHAPES,
     OmniDemoTalker,
     OmniDemoThinker,
     talker_config,
-    thinker_options,
 )
+from omni_demo.engines.omni.vllm_model import thinker_options
 from omni_demo.errors import EngineError, InputError
 from omni_demo.hosts.memory import Plan
 from omni_demo.hosts.vllm.startup import current_platform, engine_arguments
@@ -199,7 +199,7 @@ def test_every_weight_at_real_size_has_a_place_of_its_shape(
     ModelRegistry.register_model(model_class.__name__, model_class)
     options = {"hf_overrides": talker_config}
     if stage == "thinker":
-        options = thinker_options(profile, packing)
+        options = thinker_options(model_class, profile, packing)
     options["enforce_eager"] = True
     decoder = config.talker_config if stage == "talker" else config.get_text_config()
     arguments = engine_arguments(

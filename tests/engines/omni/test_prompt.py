@@ -10,8 +10,8 @@ from transformers import (
 )
 
 from omni_demo.conversation import Conversation, Turn
-from omni_demo.engines.omni.items import MAX_ITEM_SECONDS, split
-from omni_demo.engines.omni.prompt import Prompter
+from omni_demo.engines.omni.items import split
+from omni_demo.engines.omni.qwen2_5.layout import Qwen25Prompter
 from omni_demo.measure import omni_inputs
 from omni_demo.profiles import load_profile
 from tests.engines.omni.answers import changed
@@ -44,7 +44,9 @@ def thinker(folder):
 
 @pytest.fixture(scope="module")
 def prompter(processor):
-    return Prompter(processor, changed(PROFILE, dtype="float32", thinker={"step_tokens": 256}))
+    return Qwen25Prompter(
+        processor, changed(PROFILE, dtype="float32", thinker={"step_tokens": 256})
+    )
 
 
 def joined(prompt, part, dim):
@@ -140,9 +142,9 @@ def test_the_smallest_and_thinnest_media_still_has_tokens(prompter, media):
 @pytest.mark.slow
 def test_long_sound_is_split_and_none_of_it_is_lost():
     for media in (sound(seconds=700), clip(seconds=700, frames=64, sound_seed=2)):
-        items = split(media)
+        items = split(media, 300)
         assert len(items) == 3
-        assert max(item.seconds for item in items) <= MAX_ITEM_SECONDS
+        assert max(item.seconds for item in items) <= 300
         samples = np.concatenate([getattr(item, "soundtrack", item).samples for item in items])
         assert np.array_equal(samples, getattr(media, "soundtrack", media).samples)
 

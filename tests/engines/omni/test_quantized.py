@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from omni_demo.engines.omni.checkpoint import Checkpoint
+from omni_demo.engines.omni.families import open_checkpoint
 from omni_demo.errors import EngineError, InputError
 from omni_demo.profiles import load_profile
 from tests.engines.omni.answers import answer, changed, running
@@ -100,7 +100,7 @@ def test_a_packed_talker_is_refused_by_name(tmp_path):
     name = "talker.model.layers.0.mlp.up_proj.qweight"
     write_awq(tmp_path, lambda weights: weights.update({name: torch.zeros(1)}))
     with pytest.raises(EngineError, match=name):
-        Checkpoint(load_profile(tmp_path / "omni-awq.yaml"))
+        open_checkpoint(load_profile(tmp_path / "omni-awq.yaml"))
 
 
 def test_fp8_on_top_of_awq_is_refused(tmp_path):

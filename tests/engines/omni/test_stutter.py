@@ -9,7 +9,7 @@ import pytest
 
 from omni_demo.conversation import Gaps, Speech
 from omni_demo.engines.omni.job import TalkerPace
-from omni_demo.engines.omni.qwen2_5.code2wav.stream import Progress, Stream
+from omni_demo.engines.omni.qwen2_5.code2wav.stream import CODE_DEADLINE_S, Progress, Stream
 from omni_demo.engines.omni.qwen2_5.code2wav.units import (
     BLOCK_CODES,
     CODES_PER_SECOND,
@@ -43,7 +43,7 @@ def arrivals(card, tokens):
         now += (card.code_ms if code <= tokens else card.talker_ms) / 1000
         stream.feed([0])
         if code % BLOCK_CODES == 0:
-            pace.add_block(now)
+            pace.add_block(now, BLOCK_CODES * CODE_DEADLINE_S)
         if code == total:
             stream.end()
         while stream.ready:

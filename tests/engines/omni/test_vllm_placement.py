@@ -12,6 +12,7 @@ from torch._subclasses.fake_tensor import DataDependentOutputException
 from transformers import Qwen2_5OmniConfig
 
 from omni_demo.engines.omni import vllm_model
+from omni_demo.engines.omni.qwen2_5.vllm_model import load_talker, load_thinker
 from omni_demo.engines.omni.sources import TALKER
 from omni_demo.hosts.memory import Plan
 from omni_demo.profiles import load_profile
@@ -89,7 +90,7 @@ def zeros(*shape, dtype=torch.bfloat16):
 
 
 def test_the_thinker_reads_a_video_with_sound_and_never_waits_for_the_device(on_fake_cuda):
-    with on_fake_cuda(vllm_model.load_thinker) as (model, cuda):
+    with on_fake_cuda(load_thinker) as (model, cuda):
         (embeddings,) = model.embed_multimodal(
             is_sound=[torch.from_numpy(np.repeat([False, True, False, True], [4, 50, 4, 10]))],
             patches=[zeros(32, 1176)],
@@ -111,13 +112,13 @@ def test_the_thinker_reads_a_video_with_sound_and_never_waits_for_the_device(on_
 def test_the_thinker_has_cuda_graphs_but_is_not_compiled(tiny_folder, monkeypatch):
     monkeypatch.setattr(vllm_model, "VllmHost", lambda *given, **_: given[1].compilation_config)
     given = Folder(tiny_folder / "omni"), load_profile(NAME), Plan({}, 32_768, 1)
-    thinker, talker = vllm_model.load_thinker(*given), vllm_model.load_talker(*given)
+    thinker, talker = load_thinker(*given), load_talker(*given)
     assert (thinker.mode.name, thinker.cudagraph_mode.name) == ("NONE", "FULL_DECODE_ONLY")
     assert talker.mode is None  # vLLM's default, which compiles
 
 
 def test_the_talker_takes_a_step_and_never_waits_for_the_device(on_fake_cuda):
-    with on_fake_cuda(vllm_model.load_talker) as (model, cuda):
+    with on_fake_cuda(load_talker) as (model, cuda):
         hidden = model(zeros(TOKENS, dtype=torch.int64), zeros(3, TOKENS, dtype=torch.int64))
         logits = model.compute_logits(hidden)
         assert (logits.shape, logits.device.type, cuda.waits) == ((TOKENS, 8448), "cuda", [])

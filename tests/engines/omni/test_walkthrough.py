@@ -8,7 +8,7 @@ from unittest.mock import patch
 import pytest
 from transformers import Qwen2_5OmniConfig, Qwen2_5OmniProcessor
 
-from omni_demo.engines.omni.prompt import Prompter
+from omni_demo.engines.omni.qwen2_5.layout import Qwen25Prompter
 from omni_demo.media import Reader
 from omni_demo.profiles import load_profile
 from tests.engines.omni.answers import answer
@@ -33,7 +33,7 @@ def video():
 
 
 def prompt_for(video, folder):
-    prompter = Prompter(Qwen2_5OmniProcessor.from_pretrained(folder), PROFILE)
+    prompter = Qwen25Prompter(Qwen2_5OmniProcessor.from_pretrained(folder), PROFILE)
     return prompter, prompter.build(asking(video, text="What happens?"), "")
 
 

@@ -11,7 +11,8 @@ from transformers.models.qwen2_5_omni import modeling_qwen2_5_omni as qwen
 
 from omni_demo.engines.omni.checkpoint import Checkpoint
 from omni_demo.engines.omni.encoders import embed_piece
-from omni_demo.engines.omni.talker import suppressed_codes
+from omni_demo.engines.omni.qwen2_5.hearing import hear
+from omni_demo.engines.omni.qwen2_5.stages import suppressed_codes
 from omni_demo.hosts.torch.device import on_device
 from omni_demo.hosts.torch.host import TorchHost
 from omni_demo.hosts.torch.modeling import IN_WINDOWS, Attend, Model, load_all
@@ -46,7 +47,7 @@ class ThinkerModel(Model):
         self.whole.visual.patch_embed = _as_linear(self.whole.visual.patch_embed.proj)
 
     def encode(self, inputs: Mapping[str, Tensor]) -> Tensor:
-        return embed_piece(inputs, self._see, self.whole.audio_tower)
+        return embed_piece(inputs, self._see, partial(hear, self.whole.audio_tower))
 
     def _see(self, patches: Tensor, grid: Tensor) -> Tensor:
         """The grid and the windows' borders stay on the CPU, so that nothing waits to read them."""

@@ -1,1 +1,1 @@
-"""What is particular to Qwen3-Omni."""
+"""Qwen3-Omni: where it differs from what the two models share."""

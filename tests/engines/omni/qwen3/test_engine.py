@@ -1,0 +1,265 @@
+"""Qwen3-Omni on vLLM against transformers, on the tiny checkpoint.
+
+One engine serves every test. Its steps are short, so nearly every prompt is read in chunks.
+"""
+
+import asyncio
+from contextlib import ExitStack, aclosing
+from dataclasses import replace
+from functools import cache
+from unittest.mock import patch
+
+import numpy as np
+import pytest
+from transformers import Qwen3OmniMoeForConditionalGeneration
+
+from omni_demo.conversation import Settings, Speech, Turn
+from omni_demo.engines.loading import load_engine
+from omni_demo.engines.omni.families import open_checkpoint
+from omni_demo.errors import EngineError
+from omni_demo.measure import omni_inputs
+from omni_demo.measure.check.parity import omni_parity
+from omni_demo.measure.qwen3_reference import Generated, Qwen3Reference, generate
+from omni_demo.profiles import load_profile
+from tests.engines.omni import answers
+from tests.engines.omni.answers import (
+    assert_same_choices,
+    changed,
+    computed,
+    emptied,
+    first,
+    scheduled,
+    starting_together,
+)
+from tests.engines.omni.inputs import asking, clip, picture, sound
+from tests.engines.omni.qwen3.cases import CASES, MIXED, PERSONA
+
+pytestmark = pytest.mark.slow
+
+TOKENS, FRAMES = 4, 12
+STEP_TOKENS = 37  # odd, so that chunks end inside runs of pictures and of sound
+CONTEXT = 1024
+VOICE = "Chelsie"
+
+
+@pytest.fixture(scope="module")
+def profile(tiny_qwen3_folder):
+    small = {"cache_tokens": 2 * CONTEXT, "step_tokens": STEP_TOKENS}
+    tiny = load_profile(tiny_qwen3_folder / "qwen3.yaml")
+    return changed(tiny, context_tokens=CONTEXT, thinker=small, talker=small)
+
+
+@pytest.fixture(scope="module")
+def reference(profile):
+    return Qwen3Reference(open_checkpoint(profile), profile)
+
+
+@pytest.fixture(scope="module")
+def generated(profile, reference):
+    model = Qwen3OmniMoeForConditionalGeneration.from_pretrained(profile.model)
+    made = cache(lambda *given: generate(model, reference.processor, profile, *given))
+    return lambda question, voice=VOICE, system="": made(question, TOKENS, voice, system)
+
+
+async def answer(engine, question, max_tokens=TOKENS, **settings):
+    return await answers.answer(engine, question, max_tokens, **settings)
+
+
+def assert_equals(got, wanted):
+    assert list(got.trace("thinker").tokens) == wanted.tokens
+    assert got.trace("talker").rows.tolist() == wanted.frames
+    np.testing.assert_allclose(got.samples, wanted.samples, rtol=0, atol=1e-5)
+
+
+def assert_equals_the_loop(got, reference, thought, voice=VOICE):
+    assert_same_choices(got.trace("thinker"), thought.reply)
+    said = reference.talk(thought, voice)
+    assert_same_choices(got.trace("talker"), said)
+    sound = reference.sound(said.frames, voice)
+    assert_equals(got, Generated(thought.reply.tokens, said.frames, sound))
+
+
+@pytest.mark.parametrize("case", CASES)
+async def test_tokens_frames_and_sound_equal_generates(engine, generated, reference, case):
+    got = await answer(engine, CASES[case])
+    assert_equals(got, generated(CASES[case]))
+    assert got.trace("talker").rows.shape == (FRAMES, 16)
+    assert 0.01 < got.samples.std() < np.abs(got.samples).max() < 1
+    # Four equal tokens prove little of the thinker, so its numbers are compared too.
+    thought = reference.think(CASES[case], TOKENS)
+    assert_same_choices(got.trace("thinker"), thought.reply)
+    rows = np.vstack([thought.prompt_rows, thought.reply_rows])
+    np.testing.assert_allclose(got.trace("thinker").rows, rows, atol=5e-4)
+
+
+@pytest.mark.parametrize("case", MIXED)
+async def test_silent_and_sounding_videos_together_equal_the_loop(engine, reference, case):
+    with scheduled(engine.pipeline.thinker) as steps:
+        got = await answer(engine, MIXED[case])
+    assert len(steps) > got.done.prompt_tokens / STEP_TOKENS > 5
+    assert_equals_the_loop(got, reference, reference.think(MIXED[case], TOKENS))
+
+
+async def test_each_of_three_voices_equals_generates(engine, generated):
+    assert engine.abilities.voices == ("Chelsie", "Ethan", "Aiden")
+    frames = set()
+    for voice in engine.abilities.voices:
+        got = await answer(engine, CASES["sounding"], voice=voice)
+        assert_equals(got, generated(CASES["sounding"], voice))
+        frames.add(got.trace("talker").tokens)
+    assert len(frames) == 3
+
+
+async def test_a_persona_is_the_system_prompt_and_the_talkers_cache_knows(engine, generated):
+    """The talker skips the system prompt, but its rows of media depend on it."""
+    plain = await answer(engine, CASES["sounding"])
+    got = await answer(engine, CASES["sounding"], persona=PERSONA)
+    assert_equals(got, generated(CASES["sounding"], system=PERSONA))
+    assert got.trace("talker").tokens != plain.trace("talker").tokens
+
+
+async def test_a_second_turn_and_a_head_start_are_cached_in_both_stages(engine, generated):
+    opening = asking(clip(20, 9.3, 18, sound_seed=21))
+    before = await answer(engine, opening)
+    second, video = opening.then(Turn.reply(before.text)), clip(22, 9.3, 18, sound_seed=23)
+    for prepared, question in [
+        (None, second.then(Turn.question("And this?", [sound(23, 1.5)]))),
+        (asking(video, text=""), asking(video)),
+    ]:
+        if prepared:
+            await engine.prepare(prepared)
+        with computed(engine.pipeline.thinker) as read, computed(engine.pipeline.talker) as talked:
+            got = await answer(engine, question)
+        assert_equals(got, generated(question))
+        assert max(sum(read), sum(talked)) < got.done.prompt_tokens / 2
+
+
+async def test_same_frames_with_other_sound_miss_the_cache(engine, generated):
+    await answer(engine, CASES["sounding"])
+    other = asking(clip(4, sound_seed=6))
+    got = await answer(engine, other)
+    assert_equals(got, generated(other))
+    with pytest.raises(AssertionError):
+        assert_equals(got, generated(CASES["sounding"]))
+
+
+async def test_four_at_once_are_batched_and_each_equals_generates(engine, generated):
+    questions = [CASES[name] for name in ("picture", "sound", "silent", "sounding")]
+    talker = engine.pipeline.talker
+    await emptied(engine)
+    with (
+        patch.object(talker, "predictor", wraps=talker.predictor) as predictor,
+        starting_together(engine.pipeline.thinker.host, 4),
+    ):
+        together = await asyncio.gather(*(answer(engine, question) for question in questions))
+    assert max(len(call.args[1]) for call in predictor.call_args_list) > 1
+    for got, question in zip(together, questions, strict=True):
+        assert_equals(got, generated(question))
+
+
+async def test_an_answer_preempted_in_both_stages_still_equals_generates(engine, generated):
+    preempted = []
+
+    def preempting(host, after):
+        step = host.step
+
+        def preempt_once(*given):
+            written = [request.num_output_tokens for request in host.scheduler.running]
+            if host not in preempted and written == [after]:
+                assert host._engine.reset_prefix_cache(reset_running_requests=True)
+                preempted.append(host)
+            return step(*given)
+
+        return patch.object(host, "step", preempt_once)
+
+    pipeline = engine.pipeline
+    with preempting(pipeline.thinker.host, 2), preempting(pipeline.talker.host, 6):
+        got = await answer(engine, CASES["three turns"])
+    assert len(preempted) == 2
+    assert_equals(got, generated(CASES["three turns"]))
+
+
+async def test_the_first_sound_needs_one_token_and_one_frame_and_a_stop_frees_all(engine):
+    scheduler = engine.pipeline.thinker.host.scheduler
+
+    def until_one_token(request_id, tokens):
+        return not any(request.num_output_tokens for request in scheduler.requests.values())
+
+    await emptied(engine)
+    with patch.object(scheduler, "may_run", until_one_token):
+        async with aclosing(engine.answer(asking(), Settings(max_tokens=50))) as events:
+            assert 0.05 < (await first(events, Speech)).seconds <= 0.08
+            (talking,) = engine.pipeline.talker._talking.values()
+            assert (len(talking.job.tokens), len(talking.job.codes)) == (1, 1)
+    await emptied(engine)
+
+
+@pytest.mark.parametrize("frames", [1, 7])
+async def test_speech_that_ends_by_itself_is_given_out_whole(engine, reference, generated, frames):
+    whole = generated(CASES["text"]).frames
+    with patch.object(engine.pipeline.talker, "_stop_codes", (whole[frames][0],)):
+        got = await answer(engine, CASES["text"])
+    np.testing.assert_allclose(got.samples, reference.sound(whole[:frames], VOICE), atol=1e-5)
+    await emptied(engine)
+
+
+async def test_text_that_ends_by_itself_is_spoken_without_its_stop_token(engine, reference):
+    thought = reference.think(CASES["one frame"], TOKENS)
+    with patch.object(engine._prompter, "stop_tokens", (thought.reply.tokens[2],)):
+        got = await answer(engine, CASES["one frame"], 9)
+    assert got.done.finish == "stop"
+    assert_equals_the_loop(got, reference, reference.think(CASES["one frame"], 2))
+
+
+async def test_the_oldest_media_is_dropped_and_sizes_are_in_whole_tokens(engine):
+    earlier = asking(sound(70, 70)).then(Turn.reply("Yes."))
+    got = await answer(engine, earlier.then(Turn.question("And?", [sound(71, 9), picture()])), 1)
+    assert [len(turn.media) for turn in got.done.given.turns] == [0, 0, 2]
+    assert list(got.done.sizes.values()) == [(192, 160)]
+
+
+@pytest.mark.parametrize("fault", ["whole positions", "no deepstack", "axes swapped"])
+async def test_control_a_wrong_thinker_fails_the_parity(engine, reference, fault):
+    got, right = await answer(engine, CASES["sounding"]), omni_inputs.positions
+    faults = {
+        "whole positions": (omni_inputs, "positions", lambda *given: right(*given).floor()),
+        "axes swapped": (omni_inputs, "positions", lambda *given: right(*given)[[0, 2, 1]]),
+        "no deepstack": (reference.model.thinker.model, "_deepstack_process", lambda x, *_: x),
+    }
+    with patch.object(*faults[fault]), pytest.raises(AssertionError):
+        assert_same_choices(got.trace("thinker"), reference.think(CASES["sounding"], TOKENS).reply)
+
+
+@pytest.mark.parametrize("fault", ["another layer", "whole positions", "text a step late"])
+async def test_control_a_wrong_input_fails_the_talkers_parity(engine, reference, fault):
+    question = CASES["picture+sound+sounding"]
+    got = await answer(engine, question)
+    with ExitStack() as faults:
+        if fault == "another layer":
+            config = reference.model.config.talker_config
+            faults.enter_context(patch.object(config, "accept_hidden_layer", 3))
+        thought = reference.think(question, TOKENS)
+    if fault == "whole positions":
+        thought = replace(thought, positions=thought.positions.floor())
+    elif fault == "text a step late":
+        thought = replace(thought, reply_rows=thought.reply_rows.roll(1, 0))
+    with pytest.raises(AssertionError):
+        assert_same_choices(got.trace("talker"), reference.talk(thought, VOICE))
+
+
+async def test_check_passes_every_part_and_fails_a_wrong_code_predictor(engine, profile):
+    reference = Qwen3Reference(open_checkpoint(profile), profile, frugal=True)
+    got = await answer(engine, MIXED["sound+sounding+picture+silent"])
+
+    def statuses():
+        return {row.name: row.status for row in omni_parity(reference, got, profile, VOICE)}
+
+    assert list(statuses().values()) == ["pass"] * 7
+    heads = reference.model.talker.code_predictor.lm_head
+    heads[0], heads[1] = heads[1], heads[0]
+    assert [name for name, is_ in statuses().items() if is_ == "fail"] == ["parity code predictor"]
+
+
+def test_the_torch_host_says_in_one_line_that_it_cannot(profile):
+    with pytest.raises(EngineError, match=r"^[^\n]*Qwen3-Omni runs only on vLLM[^\n]*$"):
+        load_engine(changed(profile, host="torch"))
