@@ -6,6 +6,7 @@ from transformers import Qwen2_5OmniForConditionalGeneration
 from omni_demo.engines.omni.memory import OmniParts
 from omni_demo.engines.omni.qwen2_5.code2wav.stream import SHAPES
 from omni_demo.engines.omni.qwen2_5.code2wav.units import BLOCK_FRAMES
+from omni_demo.engines.omni.qwen2_5.layout import Qwen25Shape
 from omni_demo.hosts.memory import GB, VALUE_BYTES
 
 CODE2WAV_GRAPH_BYTES = GB // 25  # one solve, of some ten thousand kernels
@@ -16,7 +17,7 @@ USED_ONLY_TO_LOAD = (".time_embed.", ".attn_norm.", ".norm_out.")  # the DiT's t
 
 class Qwen25Parts(OmniParts):
     model_class = Qwen2_5OmniForConditionalGeneration
-    WINDOW_SECONDS = 2
+    WINDOW_SECONDS = Qwen25Shape.WINDOW_SECONDS
 
     def _bytes(self, name: str, weight: torch.Tensor) -> float:
         if any(part in name for part in USED_ONLY_TO_LOAD):

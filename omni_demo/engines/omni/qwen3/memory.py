@@ -6,6 +6,7 @@ from transformers import Qwen3OmniMoeForConditionalGeneration
 from omni_demo.engines.omni.memory import OmniParts
 from omni_demo.engines.omni.qwen3.code2wav import CHUNK_FRAMES, SAMPLES_PER_FRAME
 from omni_demo.engines.omni.qwen3.code_predictor import FIRST_EMBEDDING
+from omni_demo.engines.omni.qwen3.layout import Qwen3Shape
 from omni_demo.engines.omni.qwen3.vocoder import DILATIONS, KERNEL
 from omni_demo.hosts.graphs import batch_sizes
 from omni_demo.hosts.memory import GB, VALUE_BYTES
@@ -17,7 +18,7 @@ LIVE_VOCODER_TENSORS = 8
 
 class Qwen3Parts(OmniParts):
     model_class = Qwen3OmniMoeForConditionalGeneration
-    WINDOW_SECONDS = 8
+    WINDOW_SECONDS = Qwen3Shape.WINDOW_SECONDS
 
     def _bytes(self, name: str, weight: torch.Tensor) -> float:
         if name.startswith("code2wav."):

@@ -1,6 +1,6 @@
 """Qwen3-Omni on vLLM against transformers, on the tiny checkpoint.
 
-One engine serves every test. Its steps are short, so nearly every prompt is read in chunks.
+One engine serves all but the last test. Its steps are short, so nearly every prompt is read in chunks.
 """
 
 import asyncio
@@ -14,6 +14,7 @@ import pytest
 from transformers import Qwen3OmniMoeForConditionalGeneration
 
 from omni_demo.conversation import Settings, Speech, Turn
+from omni_demo.engines.choosing import profile_for
 from omni_demo.engines.loading import load_engine
 from omni_demo.engines.omni.families import open_checkpoint
 from omni_demo.errors import EngineError
@@ -28,6 +29,7 @@ from tests.engines.omni.answers import (
     computed,
     emptied,
     first,
+    running,
     scheduled,
     starting_together,
 )
@@ -263,3 +265,20 @@ async def test_check_passes_every_part_and_fails_a_wrong_code_predictor(engine, 
 def test_the_torch_host_says_in_one_line_that_it_cannot(profile):
     with pytest.raises(EngineError, match=r"^[^\n]*Qwen3-Omni runs only on vLLM[^\n]*$"):
         load_engine(changed(profile, host="torch"))
+
+
+async def test_a_folder_is_served_with_its_familys_profile_and_a_compiled_talker(
+    profile, generated, tmp_path, monkeypatch
+):
+    """Its prompt is read in one step."""
+    monkeypatch.setenv("VLLM_CACHE_ROOT", str(tmp_path))
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    chosen, _ = profile_for(profile.model)
+    assert (chosen.host, chosen.talker.top_k) == ("vllm", 50)
+    greedy = profile.talker.model_dump(include={"temperature", "codes_per_token", "spare_codes"})
+    question = CASES["silent+sound+picture"]
+    with running(
+        chosen, media=profile.media, context_tokens=CONTEXT, talker=greedy | {"vllm": {}}
+    ) as engine:
+        assert not engine.pipeline.talker.host.model.model.do_not_compile
+        assert_equals(await answer(engine, question, temperature=0), generated(question))
