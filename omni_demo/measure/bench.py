@@ -2,6 +2,7 @@
 
 from omni_demo.engines.protocol import Progress
 from omni_demo.errors import InputError
+from omni_demo.hosts.machine import check_machine
 from omni_demo.measure.rows import Row
 from omni_demo.profiles import CascadeProfile, OmniProfile, Profile
 
@@ -17,11 +18,18 @@ def rows(profile: Profile, progress: Progress, with_code2wav: bool = True) -> li
             f"There is no benchmark for the {profile.engine} engine. "
             "`omni-demo check` reports its time to first sound and its real-time factor."
         )
-    from omni_demo.measure import code2wav, omni
+    from omni_demo.engines.omni.families import open_checkpoint
+    from omni_demo.engines.omni.sources import QWEN3
+    from omni_demo.measure import code2wav, omni, qwen3_speech
 
-    measured = omni.rows(profile, progress)
+    check_machine(profile)  # before anything is fetched
+    is_qwen3 = open_checkpoint(profile, progress).sources.family == QWEN3
+    measured = (omni.qwen3_rows if is_qwen3 else omni.rows)(profile, progress)
     if not with_code2wav:
         return measured
+    if is_qwen3:
+        progress("Timing code2wav at real size", None)
+        return [*measured, qwen3_speech.code2wav_row(profile.code2wav.dtype)]
     progress("Timing code2wav at real size, which takes minutes with no GPU", None)
     options = profile.code2wav
     return measured + code2wav.rows(options.solver, options.steps, options.dtype)

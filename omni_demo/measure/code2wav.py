@@ -9,6 +9,7 @@ import logging
 import statistics
 import time
 import weakref
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from itertools import pairwise
@@ -30,6 +31,7 @@ from omni_demo.engines.omni.qwen2_5.code2wav import (
     Stream,
     noise,
 )
+from omni_demo.engines.omni.streaming import CodeStream, StreamDecoder
 from omni_demo.measure.rows import Row
 
 log = logging.getLogger(__name__)
@@ -118,50 +120,22 @@ def rows(solver: SolverName = "rk4", steps: int = 9, dtype: str = "float32") -> 
     return [bench.first_chunk(bench.baseline_seconds(runs=1), runs=1), *flatness]
 
 
-class Bench:
-    """Ours and transformers' on the same random weights, voice, codes and solver."""
+class StreamBench(ABC):
+    """A code2wav of ours against transformers', on the same random weights and codes."""
 
-    def __init__(
-        self,
-        size: Mapping[str, Any],
-        device: str,
-        solver: SolverName,
-        steps: int,
-        dtype: str = "float32",
-    ) -> None:
-        config = Qwen2_5OmniToken2WavConfig(**size)
-        with torch.device(device):
-            self._theirs = Qwen2_5OmniToken2WavModel(config).eval()  # it supports only float32
-        self._ours = Code2Wav(
-            config.to_dict(),
-            self._theirs.state_dict(),
-            device=device,
-            dtype=getattr(torch, dtype),
-            solver=solver,
-            steps=steps,
-        )
-        self._ours.warm_up()
-        self._solver, self._steps = solver, steps
-        self._speaker = torch.randn(1, 192), torch.randn(1, 400, 80)
-        self._voice = self._ours.voice(*self._speaker)
+    _ours: StreamDecoder[Any]
+
+    @abstractmethod
+    def baseline_seconds(self, runs: int) -> float:
+        """transformers gives its first sound when it has finished the whole utterance."""
 
     def speed(self, runs: int, streams: int = STREAMS) -> list[Row]:
         baseline_seconds = self.baseline_seconds(runs)
         first_chunk = self.first_chunk(baseline_seconds, runs=4 * runs + 1)
         return [first_chunk, *self.streams(baseline_seconds, streams, min(runs, 3))]
 
-    def baseline_seconds(self, runs: int) -> float:
-        """transformers gives its first sound when it has finished the whole utterance."""
-
-        def speak(codes: Sequence[int], steps: int) -> None:
-            reference_waveform(self._theirs, codes, *self._speaker, 0, self._solver, steps)
-
-        codes = self._codes(SHORT_SECONDS)
-        speak(codes[:CODES_PER_SECOND], steps=1)  # it is warmed up too
-        return _median_seconds(lambda: speak(codes, self._steps), runs)
-
     def first_chunk(self, baseline_seconds: float, runs: int) -> Row:
-        seconds = _median_seconds(lambda: self._ours.step([self._open(SHORT_SECONDS)]), runs)
+        seconds = median_seconds(lambda: self._ours.step([self._open(SHORT_SECONDS)]), runs)
         return Row.cost("code2wav-first-chunk", "ms", 1000 * seconds, 1000 * baseline_seconds)
 
     def streams(self, baseline_seconds: float, count: int = STREAMS, runs: int = 3) -> list[Row]:
@@ -187,7 +161,7 @@ class Bench:
         ]
 
     def _real_time_factor(self, seconds: int, count: int = 1, runs: int = 3) -> float:
-        return _median_seconds(lambda: self._speak(seconds, count), runs) / (seconds * count)
+        return median_seconds(lambda: self._speak(seconds, count), runs) / (seconds * count)
 
     def _peak_megabytes(self, seconds: int) -> float:
         with PeakMemory() as memory:
@@ -197,7 +171,49 @@ class Bench:
     def _speak(self, seconds: int, count: int) -> None:
         streams = [self._open(seconds) for _ in range(count)]
         while streams := [stream for stream in streams if not stream.done]:
-            self._ours.step(sorted(streams, key=lambda stream: stream.progress.spoken_frames))
+            self._ours.step(sorted(streams, key=lambda stream: stream.progress.chunks))
+
+    @abstractmethod
+    def _open(self, seconds: int) -> CodeStream[Any, Any]:
+        """A stream that has all its codes."""
+
+
+class Bench(StreamBench):
+    """Qwen2.5-Omni's. Both sides have the same voice and solver."""
+
+    _ours: Code2Wav
+
+    def __init__(
+        self,
+        size: Mapping[str, Any],
+        device: str,
+        solver: SolverName,
+        steps: int,
+        dtype: str = "float32",
+    ) -> None:
+        config = Qwen2_5OmniToken2WavConfig(**size)
+        with torch.device(device):
+            self._theirs = Qwen2_5OmniToken2WavModel(config).eval()  # it supports only float32
+        self._ours = Code2Wav(
+            config.to_dict(),
+            self._theirs.state_dict(),
+            device=device,
+            dtype=getattr(torch, dtype),
+            solver=solver,
+            steps=steps,
+        )
+        self._ours.warm_up()
+        self._solver, self._steps = solver, steps
+        self._speaker = torch.randn(1, 192), torch.randn(1, 400, 80)
+        self._voice = self._ours.voice(*self._speaker)
+
+    def baseline_seconds(self, runs: int) -> float:
+        def speak(codes: Sequence[int], steps: int) -> None:
+            reference_waveform(self._theirs, codes, *self._speaker, 0, self._solver, steps)
+
+        codes = self._codes(SHORT_SECONDS)
+        speak(codes[:CODES_PER_SECOND], steps=1)  # it is warmed up too
+        return median_seconds(lambda: speak(codes, self._steps), runs)
 
     def _open(self, seconds: int) -> Stream:
         stream = self._ours.open(self._voice, seed=0)
@@ -225,8 +241,8 @@ class PeakMemory(TorchFunctionMode):
         return result
 
 
-def _median_seconds(work: Callable[[], object], runs: int) -> float:
-    """The work must end with its samples on the CPU, which waits for any GPU."""
+def median_seconds(work: Callable[[], object], runs: int) -> float:
+    """The work must end with its results on the CPU, which waits for any GPU."""
     durations = []
     for _ in range(runs):
         start = time.perf_counter()

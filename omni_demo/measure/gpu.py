@@ -1,226 +1,51 @@
-"""`python -m omni_demo.measure.gpu`: how the 7B runs on this GPU, on the torch host.
+"""`python -m omni_demo.measure.gpu`: how a model runs on this GPU.
 
-The weights are random and of the real size, so nothing is downloaded. Beside torch, torchvision and
-transformers it needs only pillow, psutil, pydantic and cachetools. `--tiny` runs the same on a CPU.
+The weights are random and of the real size, so nothing is downloaded. `--tiny` runs on a CPU.
 """
 
 import argparse
-import asyncio
-import itertools
 import os
-import resource
 import shutil
 import sys
 import tempfile
 import threading
 import time
 import traceback
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-import numpy as np
 import torch
 import transformers
 
-from omni_demo.conversation import Answer, Conversation, Settings, Turn
-from omni_demo.engines.omni.engine import OmniEngine
-from omni_demo.engines.omni.families import open_checkpoint
-from omni_demo.engines.omni.qwen2_5.code2wav import CODES_PER_SECOND
-from omni_demo.engines.protocol import no_progress
 from omni_demo.errors import EngineError, OmniError
 from omni_demo.hosts.loop import give_memory_back
-from omni_demo.hosts.machine import check_machine
-from omni_demo.hosts.memory import GB
-from omni_demo.measure import code2wav, omni
-from omni_demo.measure.omni_reference import OmniReference
-from omni_demo.measure.random_omni.checkpoint import SEVEN_B, TINY, TINY_PROFILE, write_checkpoint
-from omni_demo.measure.rows import Row
-from omni_demo.media import SAMPLE_RATE, Clip, Sound
-from omni_demo.profiles import OmniProfile, load_profile
-from omni_demo.profiles.schema import Code2WavOptions
 
 TIME_LIMIT_S = 460  # with the imports, under 8 minutes
-DISK_BYTES = 23 * GB
-PARITY_TOKENS = 8
-LOGPROB_BOUND, SOUND_BOUND = 1e-3, 0.05
+
+Phase = Callable[[], Iterator[str]]  # it yields its results as it gets them
 
 
-@dataclass(frozen=True)
-class Effort:
-    runs: int
-    reply_tokens: int  # of the answer that is followed to its end
-    compared_tokens: int  # of those that transformers gives too, at some 25 ms a code
-    streams: int  # at once, in code2wav
+def phases_of(model: str, folder: Path, tiny: bool) -> Sequence[Phase]:
+    """Imported only now, since Qwen3's need fewer libraries."""
+    if model == "qwen2.5":
+        from omni_demo.measure import gpu_qwen2_5
+
+        return gpu_qwen2_5.Measurement(folder, tiny).phases
+    from omni_demo.measure import qwen3_speech
+
+    if not (tiny or torch.cuda.is_available()):
+        raise EngineError("PyTorch finds no NVIDIA GPU. --tiny runs the same code on a CPU.")
+    return qwen3_speech.Measurement(tiny).phases
 
 
-REAL_EFFORT, TINY_EFFORT = Effort(7, 200, 40, 8), Effort(1, 30, 4, 2)
-
-
-class Measurement:
-    """Each public method is a phase, and yields its results as it gets them."""
-
-    def __init__(self, folder: Path, tiny: bool) -> None:
-        self._folder, self._is_tiny = folder, tiny
-        self._device = "cpu" if tiny else "cuda"
-        self._effort = TINY_EFFORT if tiny else REAL_EFFORT
-        changes = {"host": "torch", "model": str(folder / "tiny"), "device": self._device}
-        self._tiny = OmniProfile.model_validate(TINY_PROFILE | changes)
-        profile = self._tiny if tiny else load_profile("qwen2.5-omni-7b")
-        assert isinstance(profile, OmniProfile)
-        timed = {
-            "host": "torch",
-            "model": str(folder / "timed"),
-            "talker": omni.bounded(profile.talker),
-            "code2wav": Code2WavOptions(solver="euler", steps=1) if tiny else profile.code2wav,
-            "spoken_languages": (),  # its text is noise
-        }
-        self._profile, _ = check_machine(profile.model_copy(update=timed))
-        if not tiny and (free := shutil.disk_usage(folder).free) < DISK_BYTES:
-            raise EngineError(
-                f"The random weights need {DISK_BYTES / GB:.0f} GB, and {folder.parent} has "
-                f"{free / GB:.1f} GB free. Set TMPDIR to a folder on another disk."
-            )
-        self._first_sound_s = self._codes_per_s = np.nan
-
-    def parity(self) -> Iterator[str]:
-        """The tiny checkpoint in float32, with its graphs, against transformers on the CPU."""
-        write_checkpoint(self._folder / "tiny")
-        question, allow_tf32 = _video_with_sound(), torch.backends.cudnn.allow_tf32
-        settings = Settings(voice=omni.VOICE, max_tokens=PARITY_TOKENS, trace=True)
-        with omni.started(self._tiny, no_progress) as engine:
-            answer = asyncio.run(Answer.of(engine.answer(question, settings)))
-        torch.backends.cudnn.allow_tf32 = allow_tf32  # a float32 host turns it off
-        reference = OmniReference(open_checkpoint(self._tiny), self._tiny)
-        thought = reference.think(question, PARITY_TOKENS)
-        said, traces = (
-            reference.talk(thought, omni.VOICE),
-            {one.stage: one for one in answer.traces},
-        )
-        for stage, wanted in (("thinker", thought.reply), ("talker", said)):
-            if list(traces[stage].tokens) != wanted.tokens:
-                raise EngineError(f"The {stage} chose {traces[stage].tokens}, not {wanted.tokens}.")
-            gap = np.abs(np.subtract(traces[stage].logprobs, wanted.logprobs)).max()
-            what = f"parity, {stage}: the same {len(wanted.tokens)} choices, log-probabilities"
-            yield _within(what, gap, LOGPROB_BOUND)
-        sound = reference.sound(said.tokens, omni.VOICE).numpy()
-        missed = np.concatenate([speech.samples for speech in answer.speech]) - sound
-        error = np.linalg.norm(missed) / np.linalg.norm(sound)
-        yield _within("parity, code2wav: the waveform", float(error), SOUND_BOUND)
-        late = replace(thought, reply_rows=thought.reply_rows.roll(1, dims=0))
-        control = reference.talk_forced(late, omni.VOICE, said.tokens)
-        if (gap := np.abs(np.subtract(control.logprobs, said.logprobs)).max()) <= LOGPROB_BOUND:
-            raise EngineError("Rows that come a step late pass too, so this parity proves nothing.")
-        yield f"parity, control: rows that come a step late are off by {gap:.1g}"
-
-    def weights(self) -> Iterator[str]:
-        folder = self._folder / "timed"
-        write_checkpoint(folder, TINY if self._is_tiny else SEVEN_B, self._device)
-        yield f"random weights: {sum(file.stat().st_size for file in folder.iterdir()) / GB:.3g} GB"
-
-    def engine(self) -> Iterator[str]:
-        if not self._is_tiny:
-            torch.cuda.reset_peak_memory_stats()
-        since, effort, asked = time.perf_counter(), self._effort, omni.questions()
-        with omni.started(self._profile, no_progress) as engine, asyncio.Runner() as runner:
-            yield f"loading and warming up: {time.perf_counter() - since:.1f} s"
-            typed_s = runner.run(omni.median_first_sound_s(engine, _typed(), effort.runs))
-            yield f"first sound, typed question: {1000 * typed_s:.0f} ms"
-            self._first_sound_s = runner.run(omni.median_first_sound_s(engine, asked, effort.runs))
-            yield f"first sound, new picture: {1000 * self._first_sound_s:.0f} ms"
-
-            settings = Settings(max_tokens=effort.reply_tokens)
-            yield from _pace(runner.run(Answer.of(engine.answer(next(asked), settings))))
-            alone = omni.codes_per_s(engine, next(asked), effort.compared_tokens)
-            self._codes_per_s = runner.run(alone)
-
-            video = omni.video(self._profile.media, seed=0)
-            for what in ("two-minute video", "the same again"):
-                seconds = runner.run(omni.first_sound_s(engine, video, omni.SHORT_REPLY))
-                yield f"first sound, {what}: {1000 * seconds:.0f} ms"
-            yield self._peak_memory(engine)
-
-    def transformers(self) -> Iterator[str]:
-        tokens = self._effort.compared_tokens
-        theirs = omni.time_baseline(self._profile, no_progress, tokens, runs=1)
-        ours_ms, theirs_ms = 1000 * self._first_sound_s, 1000 * theirs.first_sound_s
-        yield _line(Row.cost(f"first sound, reply of {tokens} tokens", "ms", ours_ms, theirs_ms))
-        ours = self._codes_per_s
-        yield _line(Row.rate("thinker and talker alone", "codes per s", ours, theirs.codes_per_s))
-
-    def code2wav(self) -> Iterator[str]:
-        size = code2wav.SMALL_SIZE if self._is_tiny else code2wav.REAL_SIZE
-        options = self._profile.code2wav
-        for dtype in ("float32", "bfloat16"):
-            bench = code2wav.Bench(size, self._device, options.solver, options.steps, dtype)
-            for row in bench.speed(min(3, self._effort.runs), self._effort.streams):
-                yield f"{dtype} {_line(row)}"
-
-    def _peak_memory(self, engine: OmniEngine) -> str:
-        planned = f"the plan has {engine.plan.total_bytes / GB:.1f} GB"
-        if self._is_tiny:
-            unit = 1 if sys.platform == "darwin" else 1024
-            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
-            return f"peak memory: {peak / GB:.1f} GB of RAM; {planned}"
-        free, total = torch.cuda.mem_get_info()
-        outside = total - free - torch.cuda.memory_reserved()
-        return (
-            f"peak memory: {(torch.cuda.max_memory_reserved() + outside) / GB:.1f} GB; {planned}. "
-            f"Tensors took {torch.cuda.max_memory_allocated() / GB:.1f} GB, and CUDA itself and "
-            f"any other program {outside / GB:.1f} GB"
-        )
-
-
-def _pace(answer: Answer) -> Iterator[str]:
-    """While the text is written there is a code for each token. Then the talker runs alone."""
-    assert answer.done
-    timings, tokens = answer.done.timings, answer.done.reply_tokens
-    spans = {span.stage: span for span in timings.spans}
-    write, talk = spans["write"], spans["talk"]
-    later_codes = answer.speech_seconds * CODES_PER_SECOND - tokens
-    yield f"a code, beside the text: {1000 * (write.end_s - write.start_s) / tokens:.1f} ms"
-    yield f"a code, after the text: {1000 * (talk.end_s - write.end_s) / later_codes:.1f} ms"
-    yield (
-        f"gaps: {timings.gaps.count}, of {timings.gaps.seconds:.2f} s in all, in "
-        f"{answer.speech_seconds:.0f} s of speech, after a wait of {timings.playback_wait_s:.2f} s"
-    )
-
-
-def _typed() -> Iterator[Conversation]:
-    for number in itertools.count():
-        yield Conversation((Turn.question(f"{number}. Tell a long story."),))
-
-
-def _video_with_sound() -> Conversation:
-    random = np.random.default_rng(0)
-    frames = tuple(random.integers(0, 256, (8, 84, 112, 3), np.uint8))
-    sound = Sound("", random.uniform(-0.3, 0.3, 4 * SAMPLE_RATE).astype(np.float32))
-    clip = Clip("", frames, tuple(np.arange(8) / 2), 4, 112, 84, sound)
-    return Conversation((Turn.question("What happens?", [clip]),))
-
-
-def _within(what: str, error: float, bound: float) -> str:
-    line = f"{what} off by {error:.1g} (at most {bound})"
-    if not error <= bound:  # so that NaN fails
-        raise EngineError(line)
-    return line
-
-
-def _line(row: Row) -> str:
-    return (
-        f"{row.name}: {row.ours:.4g} {row.unit}; "
-        f"transformers {row.baseline:.4g}; ratio {row.ratio:.2f}"
-    )
-
-
-def measure(folder: Path, tiny: bool) -> bool:
+def measure(phases: Sequence[Phase], tiny: bool) -> bool:
     """Whether every phase passed. One that fails is reported, and the next goes on."""
-    since, passed, run = time.perf_counter(), True, Measurement(folder, tiny)
+    since, passed = time.perf_counter(), True
     device = "The CPU, at tiny size" if tiny else torch.cuda.get_device_name()
     print(
         f"{device}; torch {torch.__version__}; transformers {transformers.__version__}", flush=True
     )
-    for phase in (run.parity, run.weights, run.engine, run.transformers, run.code2wav):
+    for phase in phases:
         try:
             for line in phase():
                 print(f"[{time.perf_counter() - since:3.0f} s] {line}", flush=True)
@@ -241,15 +66,17 @@ def _give_up(folder: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", choices=["qwen2.5", "qwen3"], default="qwen2.5")
     parser.add_argument("--tiny", action="store_true", help="a tiny model, on the CPU")
-    tiny = parser.parse_args().tiny
+    options = parser.parse_args()
     transformers.logging.set_verbosity_error()
     with tempfile.TemporaryDirectory(prefix="omni-gpu-") as folder:
         timer = threading.Timer(TIME_LIMIT_S, _give_up, [folder])
         timer.daemon = True
         timer.start()
         try:
-            sys.exit(0 if measure(Path(folder), tiny) else 1)
+            phases = phases_of(options.model, Path(folder), options.tiny)
+            sys.exit(0 if measure(phases, options.tiny) else 1)
         except OmniError as error:
             sys.exit(str(error))
 

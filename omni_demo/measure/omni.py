@@ -1,15 +1,16 @@
-"""The Omni engine against the reference loop: the same weights, inputs and reply length."""
+"""The Omni engine against plain transformers: the same weights, inputs and reply length."""
 
 import asyncio
 import itertools
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import aclosing, closing, contextmanager
 from dataclasses import dataclass
 from statistics import median
 from unittest.mock import patch
 
 import numpy as np
+from transformers import Qwen3OmniMoeForConditionalGeneration
 
 from omni_demo.conversation import Answer, Conversation, Settings, Speech, Text, Turn
 from omni_demo.engines.omni.engine import OmniEngine
@@ -21,6 +22,7 @@ from omni_demo.hosts.gpu import find_gpu
 from omni_demo.hosts.loop import give_memory_back
 from omni_demo.hosts.machine import check_machine, obstacle
 from omni_demo.hosts.torch.device import device_for
+from omni_demo.measure import qwen3_reference
 from omni_demo.measure.omni_reference import OmniReference
 from omni_demo.measure.rows import Row
 from omni_demo.media import SAMPLE_RATE as HEARD_RATE
@@ -38,13 +40,8 @@ QUESTION = "Tell a long story about this picture."
 
 
 def rows(profile: OmniProfile, progress: Progress) -> list[Row]:
-    """One side is loaded at a time, so that a GPU that holds the engine can run this."""
-    profile, _ = check_machine(profile)
-    # Greedy, so that both sides say the same; bounded, since a greedy talker may never stop.
-    talker = bounded(profile.talker).model_copy(update={"temperature": 0})
-    thinker = profile.thinker.model_copy(update={"repetition_penalty": 1})
-    profile = profile.model_copy(update={"temperature": 0, "thinker": thinker, "talker": talker})
-
+    """Qwen2.5-Omni's. One side is loaded at a time, so a GPU that holds the engine can run this."""
+    profile = _comparable(profile)
     baseline = time_baseline(profile, progress, LONG_REPLY, RUNS)
     give_memory_back()
     with started(profile, progress) as engine:
@@ -64,13 +61,30 @@ def rows(profile: OmniProfile, progress: Progress) -> list[Row]:
     ]
 
 
+def qwen3_rows(profile: OmniProfile, progress: Progress) -> list[Row]:
+    profile = _comparable(profile)
+    baseline = _time_generate(profile, progress)
+    give_memory_back()
+    with started(profile, progress) as engine:
+        progress("Timing the engine", None)
+        return asyncio.run(_answer_rows("qwen3", engine, questions(), baseline))
+
+
+def _comparable(profile: OmniProfile) -> OmniProfile:
+    """Greedy, so that both sides say the same; bounded, since a greedy talker may never stop."""
+    profile, _ = check_machine(profile)
+    talker = bounded(profile.talker).model_copy(update={"temperature": 0})
+    thinker = profile.thinker.model_copy(update={"repetition_penalty": 1})
+    return profile.model_copy(update={"temperature": 0, "thinker": thinker, "talker": talker})
+
+
 @dataclass(frozen=True)
 class Baseline:
     """Plain transformers. It answers one at a time, and its first sound is its whole answer."""
 
     first_sound_s: float
     speech_rate: float  # seconds of speech a second
-    codes_per_s: float  # of the thinker and the talker alone, from the question on
+    codes_per_s: float = np.nan  # of the thinker and the talker alone, from the question on
 
 
 def time_baseline(profile: OmniProfile, progress: Progress, max_tokens: int, runs: int) -> Baseline:
@@ -87,8 +101,33 @@ def time_baseline(profile: OmniProfile, progress: Progress, max_tokens: int, run
         seconds = time.perf_counter() - since
         return seconds, speech_seconds / seconds, codes_per_s
 
+    return _medians(answer, max_tokens, runs)
+
+
+def _time_generate(profile: OmniProfile, progress: Progress) -> Baseline:
+    """Qwen3-Omni's baseline is transformers' own `generate`."""
+    progress("Timing plain transformers", None)
+    checkpoint = open_checkpoint(profile, progress).download()
+    model = Qwen3OmniMoeForConditionalGeneration.from_pretrained(
+        None, config=checkpoint.config, state_dict=dict(checkpoint.weights()), dtype=profile.dtype
+    ).to(device_for(profile))
+
+    def answer(question: Conversation, max_tokens: int) -> tuple[float, float]:
+        since = time.perf_counter()
+        samples = qwen3_reference.generate(
+            model, checkpoint.processor, profile, question, max_tokens, VOICE
+        ).samples.cpu()
+        seconds = time.perf_counter() - since
+        return seconds, len(samples) / SAMPLE_RATE / seconds
+
+    return _medians(answer, LONG_REPLY, RUNS)
+
+
+def _medians(
+    answer: Callable[[Conversation, int], tuple[float, ...]], max_tokens: int, runs: int
+) -> Baseline:
     asked = questions()
-    answer(next(asked), max_tokens=2)  # it is warmed up too
+    answer(next(asked), 2)  # it is warmed up too
     timed = [answer(next(asked), max_tokens) for _ in range(runs)]
     return Baseline(*map(median, zip(*timed, strict=True)))
 
@@ -106,21 +145,28 @@ def started(profile: OmniProfile, progress: Progress) -> Iterator[OmniEngine]:
         yield engine
 
 
-async def _ours(engine: OmniEngine, budget: Budget, baseline: Baseline) -> list[Row]:
-    asked = questions()
+async def _answer_rows(
+    name: str, engine: OmniEngine, asked: Iterator[Conversation], baseline: Baseline
+) -> list[Row]:
+    """Those that both models have."""
     pairs = [
         [await first_sound_s(engine, next(asked), size) for size in (LONG_REPLY, SHORT_REPLY)]
         for _ in range(QUICK_RUNS)
     ]
     long_s, short_s = map(median, zip(*pairs, strict=True))
-    alone = [await codes_per_s(engine, next(asked), LONG_REPLY) for _ in range(RUNS)]
     rates = [await _speech_rate(engine, asked) for _ in range(RUNS)]
-    measured = [
-        Row.cost("omni-first-sound", "ms", 1000 * long_s, 1000 * baseline.first_sound_s),
-        Row.cost("omni-first-sound-flat", "ms", 1000 * long_s, 1000 * short_s),
-        Row.rate("omni-thinker-talker", "codes per s", median(alone), baseline.codes_per_s),
-        Row.rate("omni-throughput", "s of speech per s", median(rates), baseline.speech_rate),
+    return [
+        Row.cost(f"{name}-first-sound", "ms", 1000 * long_s, 1000 * baseline.first_sound_s),
+        Row.cost(f"{name}-first-sound-flat", "ms", 1000 * long_s, 1000 * short_s),
+        Row.rate(f"{name}-throughput", "s of speech per s", median(rates), baseline.speech_rate),
     ]
+
+
+async def _ours(engine: OmniEngine, budget: Budget, baseline: Baseline) -> list[Row]:
+    asked = questions()
+    measured = await _answer_rows("omni", engine, asked, baseline)
+    alone = median([await codes_per_s(engine, next(asked), LONG_REPLY) for _ in range(RUNS)])
+    measured.append(Row.rate("omni-thinker-talker", "codes per s", alone, baseline.codes_per_s))
     if engine.plan.answers_at_once == 1:  # the video would wait its turn
         return measured
     loaded = [await _codes_beside(engine, next(asked), video(budget, run)) for run in range(RUNS)]

@@ -1,6 +1,5 @@
-"""transformers' own modules, with the tiny checkpoint's weights."""
+"""The tiny checkpoint, a part at a time."""
 
-import torch
 from safetensors.torch import load_file
 from transformers import Qwen3OmniMoeConfig
 
@@ -14,8 +13,3 @@ def read_part(folder, prefix):
         if name.startswith(prefix)
     }
     return Qwen3OmniMoeConfig.from_pretrained(folder / "qwen3"), weights
-
-
-def hollow(shapes):
-    """Weights that take no memory."""
-    return {name: torch.zeros(()).expand(like.shape) for name, like in shapes.items()}

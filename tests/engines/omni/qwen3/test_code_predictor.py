@@ -1,5 +1,7 @@
 """The code predictor against transformers' own `generate`."""
 
+from copy import deepcopy
+
 import pytest
 import torch
 from transformers import TopKLogitsWarper, TopPLogitsWarper
@@ -70,7 +72,9 @@ def test_control_without_positions_or_head_norms_the_codes_differ(talker, inputs
 
 def test_a_frame_is_one_replay_and_each_replay_samples_afresh(talker, inputs, monkeypatch):
     monkeypatch.setattr(Graphed, "_record", record_a_trace)
-    graphed, plain = build(talker, temperature=0.9), build(talker, temperature=0.9)
+    config = deepcopy(talker[0])  # cut down, since tracing is slow
+    config.num_code_groups, config.code_predictor_config.num_hidden_layers = 5, 1
+    graphed, plain = (build((config, talker[1]), temperature=0.9) for _ in range(2))
     graphed._max_batch = 1
     graphed._capture_graphs()
     graphed._predict._function = None  # every frame must be a replay

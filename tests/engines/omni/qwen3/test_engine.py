@@ -267,6 +267,30 @@ def test_the_torch_host_says_in_one_line_that_it_cannot(profile):
         load_engine(changed(profile, host="torch"))
 
 
+def test_weights_and_caches_are_planned_to_the_byte(engine):
+    """But for vLLM's spare block, and the spare row of each buffer."""
+    plan, thinker, talker = engine.plan, engine.pipeline.thinker, engine.pipeline.talker
+    beside_host = [talker._project_text, talker._project_media]
+    held = [
+        sum(weight.nbytes for module in modules for weight in module.parameters())
+        for modules in ([thinker.host.model], [talker.host.model, *beside_host])
+    ]
+    stored = open_checkpoint(engine._profile).weights("talker.")
+    predictor = [name for name in stored if name.startswith("code_predictor.")]
+    held[1] += sum(stored[name].nbytes for name in [*predictor, "model.codec_embedding.weight"])
+    assert held == [plan.parts["thinker weights"], plan.parts["talker weights"]]
+
+    buffers = [stage.host.model.hidden_by_slot for stage in (thinker, talker)]
+    buffers.append(talker.host.model.row_by_slot)
+    for name, stage in (("thinker", thinker), ("talker", talker)):
+        caches = stage.host._engine.model_executor.driver_worker.model_runner.kv_caches
+        per_token = sum(one.nbytes for one in caches) / (len(buffers[0]) - 1)
+        assert plan.parts[f"{name} KV cache"] == per_token * plan.cache_tokens
+    by_slot = plan.cache_tokens * sum(buffer[0].nbytes for buffer in buffers)
+    waiting = plan.answers_at_once * CONTEXT * buffers[-1][0].nbytes
+    assert plan.parts["hidden states"] == by_slot + waiting
+
+
 async def test_a_folder_is_served_with_its_familys_profile_and_a_compiled_talker(
     profile, generated, tmp_path, monkeypatch
 ):
