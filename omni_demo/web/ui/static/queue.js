@@ -14,6 +14,7 @@ const pass = (line) => toGradio.enqueue(new TextEncoder().encode(`${line}\n\n`))
 export class Connection {
   #abort = new AbortController();
   #events = new Set(); // that have joined the queue, and not ended
+  #endedEarly = new Set(); // before the word came that they had joined
   #reading = false;
   #silence;
 
@@ -53,7 +54,7 @@ export class Connection {
       if (response.status === 401 || response.status > 500) return this.break();
       if (!response.ok) return response;
       const { event_id } = await response.clone().json();
-      if (event_id) this.#events.add(event_id);
+      if (event_id && !this.#endedEarly.delete(event_id)) this.#events.add(event_id);
       if (event_id && !this.#reading) this.#read().catch(() => this.break());
       return response;
     } catch {
@@ -75,7 +76,7 @@ export class Connection {
       const response = await network(url, { signal: this.#abort.signal });
       for await (const line of this.#linesOf(response)) {
         const { msg, event_id } = JSON.parse(line.slice("data: ".length));
-        if (msg === "process_completed") this.#events.delete(event_id);
+        if (msg === "process_completed" && !this.#events.delete(event_id)) this.#endedEarly.add(event_id);
         if (msg === "close_stream") idle = true;
         if (event_id) pass(line);
       }
