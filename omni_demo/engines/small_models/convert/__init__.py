@@ -19,7 +19,7 @@ from omni_demo.engines.small_models.checkpoints import CHECKPOINT_FILES
 from omni_demo.errors import EngineError, is_disk_full
 
 Kind = Literal["whisper", "smolvlm", "decoder"]
-FORMATS = {"whisper": 3, "smolvlm": 2, "decoder": 1}  # raise one when its output changes
+FORMATS = {"whisper": 3, "smolvlm": 3, "decoder": 1}  # raise one when its output changes
 
 Model = TypeVar("Model")
 log = logging.getLogger(__name__)

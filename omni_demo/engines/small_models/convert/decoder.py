@@ -13,6 +13,8 @@ from transformers import AutoConfig
 
 from omni_demo.engines.small_models.convert.graph import Graph, weight_reader
 
+WIDE = 2048  # in a narrower model, rounding errors do not average out so well
+
 
 def decoder_graph(graph: Graph, config: Any, root: str, head_width: int) -> Graph:
     """New rows in, the next token's logits out. Keys and values are appended in place."""
@@ -80,7 +82,8 @@ def convert_decoder(checkpoint: Path, config: Any, root: str, destination: Path)
     (destination / "embeddings.npy").write_bytes(table.getbuffer())
     table.close()
     head_width = getattr(config, "head_dim", config.hidden_size // config.num_attention_heads)
-    decoder_graph(Graph(weight), config, root, head_width).save(destination / "decoder.onnx")
+    graph = Graph(weight, finer=config.hidden_size < WIDE)
+    decoder_graph(graph, config, root, head_width).save(destination / "decoder.onnx")
     sizes = {
         "context_tokens": config.max_position_embeddings,
         "layers": config.num_hidden_layers,

@@ -14,6 +14,7 @@ from safetensors import safe_open
 from omni_demo.engines.small_models.checkpoints import weight_files
 
 RUNTIME_DOMAIN = "com.microsoft"  # ONNX Runtime's own fused operators
+LONGEST_BLOCK = 128
 ROTATED_TOGETHER = 64  # neighbouring channels
 # Not 127: without VNNI, x86 adds two products in 16 bits, and 2 * 255 * 64 is the most that fits.
 WEIGHT_LEVELS = 64
@@ -40,8 +41,10 @@ def weight_reader(checkpoint: Path, tied: Mapping[str, str] = {}) -> Callable[[s
 
 
 class Graph:
-    def __init__(self, weight: Callable[[str], np.ndarray]) -> None:
+    def __init__(self, weight: Callable[[str], np.ndarray], finer: bool = False) -> None:
+        """`finer` linear layers lose less, but take up to three times as long over many rows."""
         self.weight = weight
+        self._multiply = self._by_blocks if finer else self._rotated
         self._as_bytes: dict[str, tuple[str, str]] = {}
         self._model = onnx.ModelProto(ir_version=10, graph=onnx.GraphProto(name="graph"))
         self._graph = self._model.graph  # filled in place: a copy would double the memory
@@ -80,13 +83,33 @@ class Graph:
         return self.op("LayerNormalization", rows, *self.affine(layer), epsilon=epsilon)
 
     def linear(self, rows: str, *layers: str, bias: bool = False) -> str:
-        """The named linear layers side by side, as one plain multiplication of bytes.
+        """The named linear layers side by side, in 8 bits.
 
-        Every processor has a quick kernel for that, but it allows only one scale for each row.
-        A model's few huge activations would then flatten all the others. So both sides are first
-        rotated alike, which spreads those out and leaves the product as it was (QuaRot, 2024).
+        With one scale for a whole row, a model's few huge activations would flatten all the
+        others. Each of the two ways to multiply has its own remedy.
         """
-        parts = [self.weight(f"{layer}.weight") for layer in layers]
+        product = self._multiply(rows, [self.weight(f"{layer}.weight") for layer in layers])
+        if not bias:
+            return product
+        biases = np.concatenate([self.weight(f"{layer}.bias") for layer in layers])
+        return self.op("Add", product, biases)
+
+    def _by_blocks(self, rows: str, parts: list[np.ndarray]) -> str:
+        """Weights and activations both get a scale for each short block of a row."""
+        weight = np.concatenate(parts)
+        width_out, width_in = weight.shape
+        block = math.gcd(width_in, LONGEST_BLOCK)
+        blocks = weight.reshape(width_out, -1, block)
+        scales = (np.abs(blocks).max(axis=-1) + TINY) / 127  # (out, blocks)
+        levels = (np.rint(blocks / scales[..., None]) + 128).astype(np.uint8)
+        sizes = {"K": width_in, "N": width_out, "bits": 8, "block_size": block}
+        return self.fused("MatMulNBits", rows, levels, scales, **sizes, accuracy_level=4)  # in int8
+
+    def _rotated(self, rows: str, parts: list[np.ndarray]) -> str:
+        """Both sides are rotated alike, which spreads huge values out and keeps the product.
+
+        That leaves a plain multiplication of bytes, for which every processor has a quick kernel.
+        """
         rotation = _hadamard(math.gcd(parts[0].shape[1], ROTATED_TOGETHER))
         slices = (part[at : at + 256] for part in parts for at in range(0, len(part), 256))
         levels, scales = zip(*(_quantized(each, rotation) for each in slices), strict=True)
@@ -97,11 +120,7 @@ class Graph:
             "MatMulIntegerToFloat",
             *(row_bytes, np.concatenate(levels, axis=1), STEP, np.concatenate(scales), ZERO),
         )
-        product = self.op("Mul", product, peaks)
-        if not bias:
-            return product
-        biases = np.concatenate([self.weight(f"{layer}.bias") for layer in layers])
-        return self.op("Add", product, biases)
+        return self.op("Mul", product, peaks)
 
     def _quantize(self, rows: str, rotation: np.ndarray) -> tuple[str, str]:
         """The rotated rows as bytes, and each one's largest magnitude."""
