@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Generic, Protocol, TypeVar
 
 from omni_demo.conversation import Answer, Conversation, Done, Event, Notice, Settings, Turn
+from omni_demo.early_answer import EarlyAnswer
 from omni_demo.engines.admission import check_size, choose_voice
 from omni_demo.engines.protocol import Engine
 from omni_demo.errors import InputError
@@ -81,6 +82,7 @@ class Chat(Generic[ExchangeT]):
         """`engine` may wait while the models load."""
         self.exchanges: list[ExchangeT] = []
         self.settings = settings
+        self.early = EarlyAnswer()
         self._engine = engine
         self._profile = profile
         self._reader = reader
@@ -112,7 +114,7 @@ class Chat(Generic[ExchangeT]):
             engine = await self._engine()
             deliver(Asked(conversation, decoding_s, engine.abilities.context_tokens))
             settings = self._usable_settings(exchange, engine.abilities.voices, emit)
-            async with aclosing(engine.answer(conversation, settings)) as events:
+            async with aclosing(self.early.answer(engine, conversation, settings)) as events:
                 async for event in events:
                     if isinstance(event, Done) and event.finish == "length":
                         max_tokens = self._profile.max_tokens_for(settings)
@@ -154,6 +156,12 @@ class Chat(Generic[ExchangeT]):
         history, settings = list(self.exchanges), replace(self.settings, **question.overrides)
         engine = await self._engine()
         await engine.prepare(await self._conversation(history, question), settings)
+
+    async def ask_early(self, question: Question[Source]) -> None:
+        """Start to answer, unseen. `ask` takes that answer up if it is given the same question."""
+        history, settings = list(self.exchanges), replace(self.settings, **question.overrides)
+        engine = await self._engine()
+        self.early.start(engine, await self._conversation(history, question), settings)
 
     @property
     def busy(self) -> bool:
