@@ -1,0 +1,29 @@
+"""When a speaker's turn starts and ends, for the page's live talk and for Realtime."""
+
+from omni_demo.turns.taker import (
+    Backchannel,
+    BySilence,
+    BySpeech,
+    Ended,
+    Overlap,
+    Paused,
+    Resumed,
+    Started,
+    TurnEvent,
+    TurnTaker,
+    Utterance,
+)
+
+__all__ = [
+    "Backchannel",
+    "BySilence",
+    "BySpeech",
+    "Ended",
+    "Overlap",
+    "Paused",
+    "Resumed",
+    "Started",
+    "TurnEvent",
+    "TurnTaker",
+    "Utterance",
+]

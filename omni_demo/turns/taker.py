@@ -1,0 +1,221 @@
+"""Follow a microphone's stream, a window at a time, and say whose turn it is.
+
+    quiet ─ a voice ─► Started ─► Paused ─► Ended
+      │                  ▲  ▲        │
+      │ over an answer   │  └ Resumed┘
+      └─► Overlap ─ words┘
+             └─► Backchannel
+
+All is counted in the stream's own time, so a slow link or a busy machine changes no verdict.
+"""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import dataclass
+from typing import Literal, Self
+
+import numpy as np
+import soxr
+
+from omni_demo.errors import OmniError
+from omni_demo.media import SAMPLE_RATE, Samples, Sound
+from omni_demo.turns.smart_turn import MISSING, SmartTurn, smart_turn
+from omni_demo.turns.voice_activity import WINDOW_MS, WINDOW_SAMPLES, VoiceActivity
+from omni_demo.turns.words import has_words
+
+CHANGE_MS = 96  # of voice or of silence, before it counts: a click, or a stop in a word, is shorter
+SILENCE_SHARE = 0.7  # of the threshold. In between, a voice goes on and so does a silence
+JUDGED_MS = 192  # into a pause, as Smart Turn was trained
+OVERLAP_GAP_MS = 256  # longer than that within "uh-huh"
+SURELY_WORDS_MS = 1000  # of voice over an answer
+TRANSCRIPT_PATIENCE_S = 5
+LONGEST_TURN_MS = 60_000
+# The chance of an end that ends a turn at once, and the silence that ends it regardless.
+EAGERNESS = {"low": (0.9, 6000), "medium": (0.5, 3000), "auto": (0.5, 3000), "high": (0.3, 1500)}
+
+log = logging.getLogger(__name__)
+
+Transcribe = Callable[[Sound], Awaitable[str]]
+
+
+@dataclass(frozen=True)
+class BySilence:
+    threshold: float = 0.5  # the chance of a voice, above which somebody is speaking
+    prefix_padding_ms: int = 300  # kept from before that, for the first syllable
+    silence_duration_ms: int = 500
+
+
+@dataclass(frozen=True)
+class BySpeech:
+    eagerness: Literal["low", "medium", "high", "auto"] = "auto"
+
+
+SILENCE_ALONE = BySilence(silence_duration_ms=700)
+
+
+@dataclass(frozen=True, eq=False)
+class Utterance:
+    sound: Sound
+    start_ms: int
+    end_ms: int
+
+
+@dataclass(frozen=True)
+class Overlap:
+    """A voice over an answer, not yet known to be words."""
+
+
+@dataclass(frozen=True)
+class Backchannel:
+    """That was only a cough or "mm-hm", so the answer goes on."""
+
+
+@dataclass(frozen=True)
+class Started:
+    """A turn has begun, so any answer stops."""
+
+    start_ms: int
+
+
+@dataclass(frozen=True)
+class Paused:
+    """This may be the whole turn, so its answer can start, unseen."""
+
+    utterance: Utterance
+
+
+@dataclass(frozen=True)
+class Resumed:
+    """It was not."""
+
+
+@dataclass(frozen=True)
+class Ended:
+    utterance: Utterance
+
+
+TurnEvent = Overlap | Backchannel | Started | Paused | Resumed | Ended
+
+
+class TurnTaker:
+    @classmethod
+    async def open(
+        cls, rule: BySilence | BySpeech, sample_rate: int, transcribe: Transcribe, start_ms: int = 0
+    ) -> Self:
+        """`start_ms` is where in the stream the first sample lies. The first call loads models."""
+        return await asyncio.to_thread(cls, rule, sample_rate, transcribe, start_ms)
+
+    def __init__(
+        self, rule: BySilence | BySpeech, sample_rate: int, transcribe: Transcribe, start_ms: int
+    ) -> None:
+        self.notice = ""
+        self.now_ms = start_ms  # the end of the last window
+        self._judge: SmartTurn | None = None
+        self._rule = rule if isinstance(rule, BySilence) else SILENCE_ALONE
+        self._longest_pause_ms = self._rule.silence_duration_ms
+        if isinstance(rule, BySpeech):
+            if judge := smart_turn():
+                self._judge = judge
+                self._sure_chance, self._longest_pause_ms = EAGERNESS[rule.eagerness]
+            else:
+                self.notice = MISSING
+        self._transcribe = transcribe
+        self._activity = VoiceActivity()
+        self._resampler = soxr.ResampleStream(sample_rate, SAMPLE_RATE, 1, quality="LQ")
+        self._pending: Samples = np.zeros(0, np.float32)
+        self._windows: list[Samples] = []
+        self._reset()
+
+    def _reset(self) -> None:
+        self._state: Literal["quiet", "overlap", "turn"] = "quiet"
+        self._windows.clear()
+        self._speaking = False
+        self._change_ms = 0  # for which the sound has disagreed with `_speaking`
+        self._voice_ms = self._pause_ms = 0
+        self._paused: Utterance | None = None
+
+    async def feed(self, samples: Samples, answering: bool) -> AsyncIterator[TurnEvent]:
+        """`answering` says whether an answer was being made or heard at the time of `samples`."""
+        self._pending = np.concatenate([self._pending, self._resampler.resample_chunk(samples)])
+        while len(self._pending) >= WINDOW_SAMPLES:
+            window, self._pending = np.split(self._pending, [WINDOW_SAMPLES])
+            self._listen(window)
+            if self._state == "quiet" and self._speaking:
+                self._state = "overlap" if answering else "turn"
+                yield Overlap() if answering else Started(self._start_ms)
+            if self._state == "overlap" and (event := await self._follow_overlap()):
+                yield event
+            if self._state == "turn":
+                async for event in self._follow_turn():
+                    yield event
+            await asyncio.sleep(0)  # minutes of sound may come at once
+
+    def flush(self) -> Utterance | None:
+        """End the turn here, if there is one."""
+        utterance = None if self._state == "quiet" else self._paused or self._utterance()
+        self._reset()
+        return utterance
+
+    def _listen(self, window: Samples) -> None:
+        self.now_ms += WINDOW_MS
+        self._windows.append(window)
+        if self._state == "quiet":
+            del self._windows[: -((self._rule.prefix_padding_ms + CHANGE_MS) // WINDOW_MS)]
+        chance, threshold = self._activity.probability(window), self._rule.threshold
+        disagrees = chance < SILENCE_SHARE * threshold if self._speaking else chance > threshold
+        self._change_ms = self._change_ms + WINDOW_MS if disagrees else 0
+        self._voice_ms += WINDOW_MS * self._speaking
+        self._pause_ms += WINDOW_MS
+        if self._change_ms >= CHANGE_MS:
+            self._speaking, self._change_ms, self._pause_ms = not self._speaking, 0, CHANGE_MS
+
+    def _has_paused(self, for_ms: int) -> bool:
+        """Not while a voice may be starting again."""
+        return not self._speaking and not self._change_ms and self._pause_ms >= for_ms
+
+    async def _follow_overlap(self) -> Started | Backchannel | None:
+        if self._voice_ms < SURELY_WORDS_MS:
+            if not self._has_paused(OVERLAP_GAP_MS):
+                return None
+            if not await self._has_words(self._utterance().sound):
+                self._reset()
+                return Backchannel()
+        self._state = "turn"
+        return Started(self._start_ms)
+
+    async def _has_words(self, sound: Sound) -> bool:
+        try:
+            return has_words(await asyncio.wait_for(self._transcribe(sound), TRANSCRIPT_PATIENCE_S))
+        except (OmniError, TimeoutError) as error:
+            log.info("Speech over an answer counts as words, for want of a transcript: %r", error)
+            return True
+
+    async def _follow_turn(self) -> AsyncIterator[Paused | Resumed | Ended]:
+        if self._speaking and self._paused:
+            self._paused = None
+            yield Resumed()
+        elif not self._speaking and not self._paused:
+            self._paused, self._is_judged = self._utterance(), False
+            yield Paused(self._paused)
+        if self.now_ms - self._start_ms >= LONGEST_TURN_MS or await self._has_finished():
+            utterance = self._paused or self._utterance()
+            self._reset()
+            yield Ended(utterance)
+
+    async def _has_finished(self) -> bool:
+        if self._judge and self._has_paused(JUDGED_MS) and not self._is_judged:
+            self._is_judged = True
+            samples = np.concatenate(self._windows)
+            if await asyncio.to_thread(self._judge.chance_of_end, samples) > self._sure_chance:
+                return True
+        return self._has_paused(self._longest_pause_ms)
+
+    @property
+    def _start_ms(self) -> int:
+        return self.now_ms - WINDOW_MS * len(self._windows)
+
+    def _utterance(self) -> Utterance:
+        # In 16 bits, so that it is the same sound, to an engine's caches, after a WAV file.
+        samples = (np.concatenate(self._windows) * 32768).round().clip(-32768, 32767) / 32768
+        return Utterance(Sound("voice.wav", samples), self._start_ms, self.now_ms)
