@@ -76,6 +76,7 @@ class Speech:
     samples: Samples
     sample_rate: int
     speed: float | None = None  # seconds of speech now made in a second, where that is measured
+    text_end: int | None = None  # characters of the written answer said by its end, where known
 
     @property
     def seconds(self) -> float:

@@ -47,6 +47,7 @@ from omni_demo.web.ui.page import HEAD, THEME, Page
 QUEUE_SLOTS = 2 * MAX_CHATS + MAX_CALLS + 100
 MAX_SESSIONS = 4 * MAX_CHATS  # Gradio keeps the last values of each page that it has served
 QUEUE_POLL_SECONDS = 0.01
+MAX_SOCKET_MESSAGE_BYTES = 2**24  # a photo, in Realtime. Under a mount it is the default
 SHARE_USER = "guest"
 RELOAD_SCRIPT = """<script>
 new EventSource("gradio_api/dev/reload").addEventListener("reload", () => location.reload());
@@ -237,7 +238,7 @@ class Demo(gr.Blocks):
         )
         self.share = False  # the tunnel stays. Gradio would load the page's scripts from its CDN
         config = self.server.config  # uvicorn reads these at each use
-        config.ws_max_size, config.ws_per_message_deflate = 2_000_000, False
+        config.ws_max_size, config.ws_per_message_deflate = MAX_SOCKET_MESSAGE_BYTES, False
         config.ws_ping_interval, config.timeout_graceful_shutdown = 5, 1
         logging.getLogger("uvicorn.error").addFilter(_is_a_fault)
         return launched

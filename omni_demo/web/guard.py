@@ -19,6 +19,7 @@ from omni_demo.web.sign_in import BASIC, BEARER, SignIn, cookie_for, same_secret
 FOR_PROGRAMS = ("v1", "metrics")  # a path's first part: what the API key guards, beside /ask
 FOR_BOTH = ("gradio_api", "config")  # the page needs these, and so does gradio_client
 VISITOR_COOKIE = "omni-visitor"
+KEY_SUBPROTOCOL = "openai-insecure-api-key."
 OTHER_SITES = "Requests from other sites are refused."
 KEY_FOR_OTHER_SITES = "Requests from other sites need the key of a server started with --api-key."
 
@@ -181,6 +182,10 @@ def _area(scope: Scope) -> str:
 
 
 def _bearer(request: HTTPConnection) -> str | None:
+    """A browser can set no header on a socket, so OpenAI's clients name a subprotocol instead."""
+    for offered in request.scope.get("subprotocols", ()):
+        if offered.startswith(KEY_SUBPROTOCOL):
+            return str(offered.removeprefix(KEY_SUBPROTOCOL))
     scheme, _, key = request.headers.get("authorization", "").partition(" ")
     return key.strip() if scheme.lower() == "bearer" else None
 

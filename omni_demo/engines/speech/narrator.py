@@ -28,6 +28,7 @@ class Narrator:
         self._runs_dry_at: float | None = None
         self._first_text_at: float | None = None
         self._spoken_s = 0.0
+        self._text_end = 0
         self._foreign = False
         self._begun = ""  # what has been said of a clause that was cut
         self._starts_line = True
@@ -52,6 +53,7 @@ class Narrator:
         return int(ahead_s / (SAFETY * self._voice.work_s_per_character))
 
     def _say(self, clause: str) -> Iterator[Speech | Notice]:
+        self._text_end += len(clause)
         if CODE_OR_FORMULA.search(clause):
             yield from self._once("Code and formulas are shown, but not read aloud.")
         language = self._voice.language
@@ -74,7 +76,8 @@ class Narrator:
         self._runs_dry_at = max(self._runs_dry_at or 0, now) + speech.seconds
         self._spoken_s += speech.seconds
         assert self._first_text_at
-        yield replace(speech, speed=self._spoken_s / (now - self._first_text_at))
+        speed = self._spoken_s / (now - self._first_text_at)
+        yield replace(speech, speed=speed, text_end=self._text_end)
 
     def _once(self, text: str) -> Iterator[Notice]:
         if text not in self._told:
