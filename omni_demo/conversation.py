@@ -11,6 +11,9 @@ import numpy as np
 from omni_demo.media import SAMPLE_RATE, Media, Samples
 
 Part = str | Media
+# What to do with the last turn. It is one recording to transcribe, or to translate into English,
+# and it is text alone to say.
+Task = Literal["answer", "transcribe", "translate", "say"]
 
 
 @dataclass(frozen=True)
@@ -53,11 +56,13 @@ class Conversation:
 class Settings:
     """Choices for one answer. None stands for the profile's default."""
 
+    task: Task = "answer"
     voice: str | None = None
     speak: bool = True
     max_tokens: int | None = None
     temperature: float | None = None
     persona: str = ""
+    language: str | None = None  # of a recording to transcribe, in ISO 639. None detects it
     hear_videos: bool = True
     trace: bool = False
 
@@ -89,6 +94,16 @@ class Heard:
 
     name: str
     text: str
+
+
+@dataclass(frozen=True)
+class Segment:
+    """A sentence of a transcription, or part of a long one, and when it was said."""
+
+    text: str
+    start_s: float
+    end_s: float
+    language: str | None = None  # that was spoken, where the model tells
 
 
 @dataclass(frozen=True)
@@ -163,7 +178,7 @@ class Done:
         return f"The answer was cut at its length limit, {max_tokens:,} tokens. {how_to_raise}"
 
 
-Event = Text | Speech | Heard | Notice | Working | Trace | Done
+Event = Text | Speech | Heard | Segment | Notice | Working | Trace | Done
 
 
 @dataclass
@@ -173,6 +188,7 @@ class Answer:
     text: str = ""
     speech: list[Speech] = field(default_factory=list)
     heard: list[Heard] = field(default_factory=list)
+    segments: list[Segment] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
     traces: list[Trace] = field(default_factory=list)
     done: Done | None = None  # None while it runs, and for good if it was stopped
@@ -185,6 +201,8 @@ class Answer:
                 self.speech.append(event)
             case Heard():
                 self.heard.append(event)
+            case Segment():
+                self.segments.append(event)
             case Notice(text):
                 self.notices.append(text)
             case Trace():

@@ -11,7 +11,7 @@ from omni_demo.conversation import Conversation, Done, Event, Notice, Part, Sett
 from omni_demo.engines.relay import Emit, relay
 from omni_demo.engines.stopwatch import Stopwatch
 from omni_demo.errors import BusyError, InputError
-from omni_demo.media import Clip, Document, Limits, Media, Picture
+from omni_demo.media import Clip, Document, Limits, Media, Picture, Sound
 from omni_demo.media.forms import stills
 from omni_demo.profiles.schema import CommonProfile
 
@@ -41,6 +41,12 @@ class Request:
         """Which of the engine's voices speaks. None for an answer in text alone."""
         return choose_voice(self.settings.voice, voices) if self.settings.speak else None
 
+    def reader(self, voices: tuple[str, ...]) -> str:
+        """Which voice says a given text."""
+        if not (voice := choose_voice(self.settings.voice, voices)):
+            raise InputError("This model answers in text alone, so it cannot say a text.")
+        return voice
+
 
 @dataclass(frozen=True)
 class Reply:
@@ -51,6 +57,9 @@ class Reply:
     reply_tokens: int
     finish: Literal["stop", "length"]
     sizes: Mapping[str, tuple[int, int]] = field(default_factory=dict)  # as in Done
+
+
+Respond = Callable[[Request], Awaitable[Reply]]
 
 
 class AdmissionQueue:
@@ -89,18 +98,27 @@ class Admission:
         self,
         conversation: Conversation,
         settings: Settings,
-        respond: Callable[[Request], Awaitable[Reply]],
+        respond: Respond,
+        *,
+        transcribe: Respond | None = None,
+        say: Respond | None = None,
     ) -> AsyncGenerator[Event, None]:
-        """The events that `respond` emits, and then Done. Closing this cancels `respond`."""
+        """The events that `respond` emits, and then Done. Closing this cancels `respond`.
+
+        `transcribe`, which also translates, and `say` take its place for those tasks.
+        """
+        tasks = {"answer": respond, "transcribe": transcribe, "translate": transcribe, "say": say}
 
         async def run(deliver: Emit) -> None:
+            if not (work := tasks[settings.task]):
+                raise InputError(f"{self._profile.title} cannot be asked to {settings.task}.")
             check_request(conversation, settings, self._profile)
             request = Request(self._profile, conversation, settings, deliver)
             for media in conversation.turns[-1].media:
                 if isinstance(media, Document) and media.scans and not self._profile.sees:
                     request.emit(Notice(f"{media.name}: the model cannot see its scanned pages."))
             with self.queue.admit():
-                reply = await respond(request)
+                reply = await work(request)
             deliver(Done(timings=request.stopwatch.timings(), **vars(reply)))
 
         return relay(run)
@@ -135,6 +153,7 @@ def check_request(conversation: Conversation, settings: Settings, profile: Commo
     if not turn.media and not turn.text.strip():
         raise InputError("The message is empty: type a question, or attach a file.")
     check_size(turn.text, len(turn.media), profile.limits)
+    _check_task(turn, settings)
     for media in turn.media:
         check_kind(media, profile)
         if isinstance(media, Clip) and not (profile.sees or settings.hear_videos):
@@ -147,6 +166,21 @@ def check_request(conversation: Conversation, settings: Settings, profile: Commo
         math.isfinite(settings.temperature) and 0 <= settings.temperature <= 2
     ):
         raise InputError(f"The temperature must be from 0 to 2, not {settings.temperature}.")
+
+
+def _check_task(turn: Turn, settings: Settings) -> None:
+    if settings.task == "say" and turn.media:
+        raise InputError("Only text can be said: leave out the files.")
+    if settings.task in ("transcribe", "translate"):
+        match turn.parts:
+            case [Sound()]:
+                pass
+            case [Clip(soundtrack=Sound())] if settings.hear_videos:
+                pass
+            case [Clip() | Picture() | Document() as media]:
+                raise InputError(f"{media.name}: it has no sound to {settings.task}.")
+            case _:
+                raise InputError(f"Give one recording to {settings.task}, and nothing else.")
 
 
 def check_kind(media: Media, profile: CommonProfile) -> None:

@@ -160,7 +160,7 @@ class OmniProfile(HostedProfile):
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"  # of the torch host. "auto" is never mps
     # Of the thinker's language model, as it loads. An AWQ checkpoint is known by its own files.
     quantization: Literal["fp8"] | None = None
-    transcriber: ModelSource = "openai/whisper-base"  # for sound that cannot fit the context
+    transcriber: ModelSource = "openai/whisper-base"  # also for sound that cannot fit the context
     spoken_languages: tuple[str, ...] = ()  # ISO 639 codes; an answer in another gets a notice
     thinker: ThinkerStage = ThinkerStage()
     talker: TalkerStage = TalkerStage()
@@ -199,6 +199,7 @@ class RemoteProfile(CommonProfile):
     silence_seconds: PositiveFloat = 120  # the longest wait for an answer's next piece
     answers_at_once: PositiveInt = 16
     voices: Voices | None = None  # these speak here
+    transcriber: ModelSource = "openai/whisper-base"  # and this makes transcripts here
 
     @field_validator("url")
     @classmethod

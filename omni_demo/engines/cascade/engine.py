@@ -10,6 +10,8 @@ from omni_demo.engines.admission import Admission, Reply, Request
 from omni_demo.engines.cascade.pipeline import Pipeline
 from omni_demo.engines.protocol import Abilities, Progress
 from omni_demo.engines.small_models.worker import Worker
+from omni_demo.engines.speech.saying import say
+from omni_demo.engines.speech.transcription import transcribe_with
 from omni_demo.errors import EngineError
 from omni_demo.profiles.schema import CascadeProfile
 
@@ -43,7 +45,9 @@ class CascadeEngine:
             await self.admission.prepare(conversation, settings, self._head_start)
 
     def answer(self, conversation: Conversation, settings: Settings) -> AsyncGenerator[Event, None]:
-        return self.admission.answer(conversation, settings, self._respond)
+        return self.admission.answer(
+            conversation, settings, self._respond, transcribe=self._transcribe, say=self._say
+        )
 
     async def _head_start(self, request: Request) -> None:
         async with self._head_starts:
@@ -66,6 +70,14 @@ class CascadeEngine:
             if self._device.is_lost():
                 self.failure = error
             raise
+
+    async def _transcribe(self, request: Request) -> Reply:
+        steps = transcribe_with(self.pipeline.transcriber, request)
+        return await self._worker.run(steps, request.emit, files=_files(request))
+
+    async def _say(self, request: Request) -> Reply:
+        voice = self.pipeline.voices[request.reader(self.abilities.voices)]
+        return await self._worker.run(say(request, voice), request.emit)
 
     def close(self) -> None:
         self._worker.close()

@@ -21,6 +21,7 @@ from omni_demo.engines.relay import Emit, in_thread
 from omni_demo.engines.small_models.worker import Worker
 from omni_demo.engines.speech.language import identifier
 from omni_demo.engines.speech.narrator import narrated
+from omni_demo.engines.speech.saying import say
 from omni_demo.engines.speech.voices import load_voices
 from omni_demo.errors import EngineError
 from omni_demo.hosts.loop import could_not_start
@@ -81,7 +82,9 @@ class GraniteEngine:
         await self.admission.prepare(conversation, settings, self._listen)
 
     def answer(self, conversation: Conversation, settings: Settings) -> AsyncGenerator[Event, None]:
-        return self.admission.answer(conversation, settings, self._respond)
+        return self.admission.answer(
+            conversation, settings, self._respond, transcribe=self._transcribe, say=self._say
+        )
 
     def close(self) -> None:
         self.decoder.loop.close()
@@ -98,6 +101,14 @@ class GraniteEngine:
         narration = narrated(request.emit, voice, request.stopwatch, self._speaker)
         async with self.admission.queue.place, narration as emit:
             return await self._run(Pipeline.answer, request, emit)
+
+    async def _transcribe(self, request: Request) -> Reply:
+        async with self.admission.queue.place:
+            return await self._run(Pipeline.transcribe, request, request.emit)
+
+    async def _say(self, request: Request) -> Reply:
+        voice = self.voices[request.reader(self.abilities.voices)]
+        return await self._speaker.run(say(request, voice), request.emit)
 
     async def _run(
         self,

@@ -17,8 +17,9 @@ from omni_demo.engines.admission import Reply, Request
 from omni_demo.engines.fitting import fit
 from omni_demo.engines.granite.decoder import Generation
 from omni_demo.engines.granite.transcriber import GraniteTranscriber
-from omni_demo.engines.granite.wording import messages, only_sound, translating
+from omni_demo.engines.granite.wording import TRANSLATE, messages, only_sound, translating
 from omni_demo.engines.speech.hearing import NOTHING_ASKED, hear, sounds
+from omni_demo.engines.speech.transcription import transcribe
 from omni_demo.hosts.protocol import Prompt
 from omni_demo.media import Document
 from omni_demo.media.limits import duration
@@ -88,6 +89,15 @@ class Pipeline:
         if self._settings.trace:
             yield from self._listening_traces(given)
         return given
+
+    def transcribe(self) -> Generator[Event | None, None, Reply]:
+        """The first pass alone."""
+        transcriber = self._transcriber
+        if self._settings.task == "translate":
+            transcriber = replace(transcriber, instruction=TRANSLATE.format(language="English"))
+        if self._settings.language:
+            yield Notice("This model cannot be told a recording's language: it finds it by itself.")
+        return (yield from transcribe(self._request, transcriber.passages))
 
     def _write(self, prompt: Prompt) -> Generator[Event, None, Written]:
         max_tokens = min(self._max_tokens, self._context_tokens - len(prompt))

@@ -16,6 +16,7 @@ LISTENING_SYSTEM = (
     "You are Granite, developed by IBM. You are a helpful AI assistant"
 )
 TRANSCRIBE = "can you transcribe the speech into a written format?"
+TRANSLATE = "translate the speech to {language}"
 WRITING_SYSTEM = (
     "Knowledge Cutoff Date: April 2024.\n"
     "You are Granite, developed by IBM. You are a helpful AI assistant."
@@ -63,7 +64,7 @@ def translating(turn: Turn, persona: str, words: Mapping[str, str]) -> str | Non
     language = request["language"].title()
     if language != ENGLISH.name and any(map(ENGLISH.is_foreign, transcripts)):
         return None  # it learnt only into English and out of it
-    return f"translate the speech to {language}"
+    return TRANSLATE.format(language=language)
 
 
 def messages(conversation: Conversation, persona: str, words: Mapping[str, str]) -> list[Message]:

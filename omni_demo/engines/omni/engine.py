@@ -17,10 +17,11 @@ from omni_demo.engines.omni.families import CODE, open_checkpoint
 from omni_demo.engines.omni.job import Job
 from omni_demo.engines.omni.loading import Loaded
 from omni_demo.engines.omni.scheduling import Scheduler
-from omni_demo.engines.omni.transcript_fallback import TranscriptFallback
+from omni_demo.engines.omni.transcript_fallback import hearable
 from omni_demo.engines.protocol import Abilities, Progress, no_progress
 from omni_demo.engines.relay import Emit, in_thread
 from omni_demo.engines.speech.language import Language
+from omni_demo.engines.speech.transcription import WhisperOnDemand
 from omni_demo.errors import EngineError, InputError
 from omni_demo.hosts.loop import could_not_start
 from omni_demo.hosts.machine import check_machine, vllm_obstacle
@@ -58,7 +59,7 @@ class OmniEngine:
             context_tokens=profile.context_tokens,
             plan=self.plan,
         )
-        self._fallback = TranscriptFallback(profile.transcriber)
+        self._whisper = WhisperOnDemand(profile.transcriber)
         self.admission = Admission(profile, self.plan.answers_at_once)
         self._loaded: Loaded | None = Loaded(checkpoint, profile, self.plan, device, progress)
         self._scheduler: Scheduler | None = None
@@ -85,20 +86,22 @@ class OmniEngine:
         await self.admission.prepare(conversation, settings, prefill)
 
     def answer(self, conversation: Conversation, settings: Settings) -> AsyncGenerator[Event, None]:
-        return self.admission.answer(conversation, settings, self._respond)
+        return self.admission.answer(
+            conversation, settings, self._respond, transcribe=self._whisper.transcribe
+        )
 
     def close(self) -> None:
         with self._starting:
             self._loaded = None
         if self._scheduler:
             self._scheduler.close()
-        self._fallback.close()
+        self._whisper.worker.close()
 
     async def _respond(self, request: Request, prefill_only: bool = False) -> Reply:
         voice, emit = request.voice(self.abilities.voices), request.emit
         settings = replace(request.settings, speak=voice is not None)
         budget = ContextBudget(self._profile, self._prompter, settings)
-        conversation = await self._fallback.apply(request, budget.holds)  # slow, so before a place
+        conversation = await hearable(request, budget.holds, self._whisper)  # slow: before a place
         async with self.admission.queue.place:
             with request.stopwatch.stage("lay out"):
                 given, notices, max_tokens = await in_thread(budget.share(conversation), emit)

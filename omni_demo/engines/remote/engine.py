@@ -15,6 +15,7 @@ from omni_demo.engines.remote.request import message, request_body
 from omni_demo.engines.remote.response import Chunk, Model, StreamReader
 from omni_demo.engines.small_models.worker import Worker
 from omni_demo.engines.speech.narrator import narrated
+from omni_demo.engines.speech.transcription import WhisperOnDemand
 from omni_demo.engines.speech.vad import with_emptiness_told
 from omni_demo.engines.speech.voices import load_voices
 from omni_demo.errors import OmniError, TooLongError
@@ -44,15 +45,19 @@ class RemoteEngine:
             except OmniError as error:
                 progress(f"{error} Each question will try the server again.", None)
         self._worker = Worker()
+        self._whisper = WhisperOnDemand(profile.transcriber)
 
     async def prepare(self, conversation: Conversation, settings: Settings | None = None) -> None:
         await self.admission.prepare(conversation, settings, self._pack)
 
     def answer(self, conversation: Conversation, settings: Settings) -> AsyncGenerator[Event, None]:
-        return self.admission.answer(conversation, settings, self._respond)
+        return self.admission.answer(
+            conversation, settings, self._respond, transcribe=self._whisper.transcribe
+        )
 
     def close(self) -> None:
         self._worker.close()
+        self._whisper.worker.close()
 
     def _meet(self, model: Model) -> None:
         """Take on what the server says of itself."""

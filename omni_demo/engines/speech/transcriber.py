@@ -10,6 +10,7 @@ import numpy as np
 from cachetools import LRUCache
 from faster_whisper.audio import pad_or_trim
 from faster_whisper.feature_extractor import FeatureExtractor
+from faster_whisper.tokenizer import _LANGUAGE_CODES as LANGUAGES
 from faster_whisper.tokenizer import Tokenizer
 from faster_whisper.transcribe import get_compression_ratio, get_suppressed_tokens
 
@@ -22,6 +23,7 @@ from omni_demo.engines.speech.beam_search import log_softmax, search
 from omni_demo.engines.speech.hearing import Transcript
 from omni_demo.engines.speech.vad import WINDOW, Passage, next_passage
 from omni_demo.engines.speech.whisper import ALL_FRAMES, Encoded, Frames, OnnxWhisper, Whisper
+from omni_demo.errors import InputError
 from omni_demo.media import SAMPLE_RATE, Samples, Sound
 
 SHORT_WINDOW = 10 * SAMPLE_RATE
@@ -47,6 +49,8 @@ FOREIGN_ODDS = 20  # against the passage's language: an accent alone seldom reac
 OPENING_TOKENS, OPENING_TOKENS_PER_SECOND = 6, 2.5
 LIKENESS = 0.65  # of an opening and its place in the text, which may be spelt otherwise
 
+Key = tuple[str, int, str | None]  # a sound's digest, a passage's start, and any forced language
+
 
 @dataclass(frozen=True)
 class Decoded:
@@ -71,8 +75,8 @@ class WhisperTranscriber:
         self._is_multilingual = self._whisper.config["vocab_size"] >= MULTILINGUAL_VOCABULARY
         # By task and language.
         self._tokenizer = cache(partial(Tokenizer, self._whisper.tokenizer, self._is_multilingual))
-        # By (digest, start): a passage's words and its end. So half-heard sounds resume, too.
-        self._passages: LRUCache[tuple[str, int], tuple[Transcript, int]] = LRUCache(
+        # A passage's words and its end. So half-heard sounds resume, too.
+        self._passages: LRUCache[Key, tuple[Transcript, int]] = LRUCache(
             CACHE_BYTES,
             lambda entry: ENTRY_BYTES + len((entry[0].text + entry[0].english).encode()),
         )
@@ -85,27 +89,37 @@ class WhisperTranscriber:
 
     def has_heard(self, sound: Sound) -> bool:
         start = 0
-        while passage := self._passages.get((sound.digest, start)):
+        while passage := self._passages.get((sound.digest, start, None)):
             _, start = passage
         return start >= len(sound.samples)
 
-    def passages(self, sound: Sound) -> Iterator[tuple[Transcript, float]]:
+    def passages(
+        self, sound: Sound, language: str | None = None
+    ) -> Iterator[tuple[Transcript, float]]:
         """Up to 30 seconds at a time, cut at a pause: its words, and the share heard so far."""
+        if language and language not in (LANGUAGES if self._is_multilingual else ["en"]):
+            raise InputError(f"The listener does not know the language {language[:20]!r}.")
         start = 0
         while start < len(sound.samples):
-            key = (sound.digest, start)
-            if key not in self._passages:
-                words, length = self._hear(next_passage(sound.samples[start:]))
-                self._passages[key] = words, start + length
-            words, start = self._passages[key]
+            words, end = self._passage(sound, start, None)  # which an answer can use too
+            if language and words.languages != {language}:
+                words, end = self._passage(sound, start, language)
+            start = end
             yield words, start / len(sound.samples)
 
-    def _hear(self, passage: Passage) -> tuple[Transcript, int]:
+    def _passage(self, sound: Sound, start: int, language: str | None) -> tuple[Transcript, int]:
+        key = (sound.digest, start, language)
+        if key not in self._passages:
+            words, length = self._hear(next_passage(sound.samples[start:]), language)
+            self._passages[key] = words, start + length
+        return self._passages[key]
+
+    def _hear(self, passage: Passage, language: str | None) -> tuple[Transcript, int]:
         """The words of as much of the passage as Whisper hears whole, and that part's length."""
         if not passage.utterances:
             return Transcript(), len(passage.samples)
         while True:
-            decoded = self._decode(passage.speech)
+            decoded = self._decode(passage.speech, language)
             count = self._count_alike(passage, decoded)
             if count == len(passage.utterances):
                 break
@@ -116,18 +130,19 @@ class WhisperTranscriber:
         english = self._english(decoded, passage.speech)
         return Transcript(decoded.text, languages, decoded.unclear, english), len(passage.samples)
 
-    def _decode(self, speech: Samples) -> Decoded:
+    def _decode(self, speech: Samples, language: str | None = None) -> Decoded:
         most_tokens = self._most_tokens(speech)
         if len(speech) <= SHORT_SPEECH and self._whisper.takes_short_windows:
             # Most of the time would go on the padding. Whisper was not trained on a shorter
             # window, so its result stands only where it is sure, and does not stammer.
             quick = self._encode(speech, SHORT_WINDOW)
-            if quick.language == "en":
+            if (language or quick.language) == quick.language == "en":
                 text, logprob = self._generate(quick, most_tokens)
                 if logprob > SURE_LOGPROB and _is_fluent(text):
                     return replace(quick, text=text)
 
         decoded = self._encode(speech, WINDOW)
+        decoded = replace(decoded, language=language or decoded.language)
         generate = partial(self._generate, decoded, most_tokens)
         text, logprob = generate()
         if logprob < GUESSING_LOGPROB:  # an unclear first word can lead both beams astray

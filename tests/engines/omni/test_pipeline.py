@@ -13,8 +13,8 @@ import torch
 
 from omni_demo.conversation import Conversation, Settings, Speech, Text, Turn
 from omni_demo.engines.admission import AdmissionQueue
-from omni_demo.engines.omni.transcript_fallback import TranscriptFallback
 from omni_demo.engines.speech.hearing import Transcript
+from omni_demo.engines.speech.transcription import WhisperOnDemand
 from omni_demo.errors import EngineError, InputError
 from omni_demo.media import Document, Sound
 from tests.engines.omni.answers import (
@@ -179,9 +179,9 @@ async def test_a_slow_transcript_keeps_nobody_out_and_stops_when_cancelled(
             heard.append(passage)
             yield Transcript(), passage / 100
 
-    fallback = TranscriptFallback("")
-    fallback._transcriber = SimpleNamespace(passages=passages)
-    monkeypatch.setattr(engine, "_fallback", fallback)
+    whisper = WhisperOnDemand("")
+    whisper.loaded = SimpleNamespace(passages=passages)
+    monkeypatch.setattr(engine, "_whisper", whisper)
     monkeypatch.setattr(engine, "_profile", changed(profile, context_tokens=600))
     monkeypatch.setattr(engine.admission, "queue", AdmissionQueue(running=1, waiting=1))
 
@@ -191,7 +191,7 @@ async def test_a_slow_transcript_keeps_nobody_out_and_stops_when_cancelled(
     long.cancel()
     await asyncio.wait([long])
     go_on.set()
-    fallback.close()
+    whisper.worker.close()
     assert (heard, engine.admission.queue.admitted) == ([1], 0)
 
 
