@@ -18,7 +18,7 @@ from filelock import FileLock
 
 from omni_demo.cases import LISTING, Rating, read_listing
 from omni_demo.errors import InputError
-from omni_demo.media.limits import size_in_words
+from omni_demo.media.limits import safe_file_name, size_in_words
 
 MOST_BYTES = 1_000_000_000
 FILES = "files"
@@ -116,8 +116,7 @@ class FeedbackStore:
 def _place(name: str, path: Path) -> str:
     with path.open("rb") as file:
         content = hashlib.file_digest(file, "sha256").hexdigest()[:32]
-    safe_name = re.sub(r"[^\w.-]+", "-", name)[-50:].strip(".-") or "file"
-    return f"{FILES}/{content}/{safe_name}"
+    return f"{FILES}/{content}/{safe_file_name(name)}"
 
 
 def _publish(draft: Path, destination: Path) -> None:

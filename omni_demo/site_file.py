@@ -13,6 +13,7 @@ from omni_demo.yaml_files import Entry, File, Words, describe, one_or_many, read
 
 BUILT_IN_BY_NAME = {path.stem.partition("-")[2]: path for path in SHIPPED_GALLERIES}
 LOGO_FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "AVIF")  # what browsers show, besides SVG
+MAX_PERSONA_CHARACTERS = 4000
 
 
 def _shown_by_browsers(logo: Path) -> Path:
@@ -54,7 +55,7 @@ class SiteFile(Entry):
     description: str = ""
     logo: Annotated[File, AfterValidator(_shown_by_browsers)] | None = None
     links: dict[Words, _Address] = Field(default_factory=dict)  # by label
-    persona: str = ""  # a visitor's default, like the voice
+    persona: str = Field("", max_length=MAX_PERSONA_CHARACTERS)  # the page's default, like voice
     voice: Words | None = None
     # In order, as `load_galleries` takes them.
     galleries: Annotated[tuple[_Galleries, ...], one_or_many] = (BUILT_IN_GALLERIES,)

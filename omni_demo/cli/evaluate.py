@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from omni_demo.cases import LISTING, Case, load_cases
-from omni_demo.cli.options import Base, HostEngine, Json, Model, load
+from omni_demo.cli.options import Base, HostEngine, Json, Model, Site, load
 from omni_demo.engines.choosing import profile_for
 from omni_demo.engines.protocol import Engine
 from omni_demo.errors import EngineError, InputError
@@ -17,6 +17,7 @@ from omni_demo.library import Model as LoadedModel
 from omni_demo.measure.evaluation import report
 from omni_demo.measure.evaluation.answers import AnswersFile, ask
 from omni_demo.profiles import Profile
+from omni_demo.site_file import load_site
 from omni_demo.terminal import as_text, loading_bar, say, show_table
 
 
@@ -25,6 +26,7 @@ def evaluate(
     model: Model = None,
     base: Base = None,
     host_engine: HostEngine = None,
+    site: Site = None,
     only: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME", help="Ask only this category or case. May be repeated."),
@@ -48,6 +50,7 @@ def evaluate(
     report.check_page(page := out.with_suffix(".html"))
     # A sampled answer would be right on one run and wrong on the next.
     options: dict[str, Any] = {"speak": speak, "max_tokens": max_tokens, "temperature": 0}
+    options["persona"] = load_site(site).persona  # as the page's visitors were answered
     answers = AnswersFile(out, profile, options)
     if resume:
         answers.resume(cases)

@@ -2,17 +2,19 @@
 
 import os
 from functools import partial
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from omni_demo.cli.options import Base, HostEngine, Model, Presets, TextOnly, load
+from omni_demo.cli.options import Base, HostEngine, Model, Presets, Site, TextOnly, load
 from omni_demo.engines.choosing import profile_for
 from omni_demo.engines.loading import load_engine
 from omni_demo.engines.protocol import Engine, Progress
 from omni_demo.errors import InputError
-from omni_demo.presets import BUILT_IN_GALLERIES
+from omni_demo.feedback import FeedbackStore
 from omni_demo.profiles import Profile
+from omni_demo.site_file import load_site
 
 
 def serve(
@@ -53,7 +55,14 @@ def serve(
             help="A name by which visitors reach this server with no sign-in or key.",
         ),
     ] = None,
+    site: Site = None,
     presets: Presets = None,
+    feedback: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR", envvar="OMNI_FEEDBACK", help="Offer thumbs, and keep what they share."
+        ),
+    ] = None,
     text_only: TextOnly = False,
     replicas: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Run N engines on Ray, one a GPU.")
@@ -82,6 +91,7 @@ def serve(
         open_page=open_page,
         hosts=tuple(map(host_name, names.replace(",", " ").split())),
     )
+    branding = load_site(site)
     profile, remarks = profile_for(model, text_only, host_engine, base=base)
 
     def start(profile: Profile, progress: Progress) -> Engine:
@@ -95,7 +105,9 @@ def serve(
         profile=profile,
         engines=EngineHost(partial(load, profile, remarks, loader=start)),
         access=access,
-        gallery_folders=[BUILT_IN_GALLERIES, *(presets or [])],
+        branding=branding,
+        gallery_folders=[*branding.galleries, *(presets or [])],
+        feedback=FeedbackStore(feedback) if feedback else None,
         host=host,
         port=port,
         share=share,

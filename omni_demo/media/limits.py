@@ -1,5 +1,7 @@
 """How much input is taken (Limits), how much a model is shown (Budget), and what is said of it."""
 
+import re
+
 from pydantic import PositiveFloat, PositiveInt
 
 from omni_demo.errors import InputError
@@ -66,3 +68,8 @@ def too_many_bytes(limits: Limits) -> InputError:
 
 def size_in_words(size_bytes: int) -> str:
     return f"{size_bytes / 1e9:g} GB" if size_bytes >= 1e9 else f"{size_bytes / 1e6:g} MB"
+
+
+def safe_file_name(name: str) -> str:
+    """A visitor's name for a file, made fit for any disk and any archive."""
+    return re.sub(r"[^\w.-]+", "-", name)[-50:].strip(".-") or "file"

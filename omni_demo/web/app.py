@@ -33,7 +33,7 @@ def create_app(demo: "Demo") -> Guard:
         text = generate_latest(site.engines.metrics.registry)
         return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
-    sign_in = access.sign_in()
+    sign_in = access.sign_in(site.branding.title)
     app.include_router(sign_in_routes(sign_in))
     app.include_router(openai_routes(site))
     app.include_router(page_routes(site))

@@ -56,14 +56,14 @@ new EventSource("gradio_api/dev/reload").addEventListener("reload", () => locati
 
 class Demo(gr.Blocks):
     def __init__(self, setup: server.Setup, folder: ServerFolder) -> None:
-        super().__init__(title="Omni Demo", analytics_enabled=False, fill_width=True)
+        super().__init__(title=setup.branding.title, analytics_enabled=False, fill_width=True)
         # In dev mode Gradio would redraw its components in place, under the page's own scripts.
         self.reloads, self.dev_mode = self.dev_mode, False
         self.setup = setup
         self._folder = folder
         self._chosen_access = setup.access  # before any launch has added to it
         galleries, problems = load_galleries(setup.gallery_folders)
-        self.site = Site(setup.profile, setup.engines, galleries, folder.path)
+        self.site = Site(setup, galleries, folder.path)
         for problem in problems:  # for the owner alone, as they hold this machine's paths
             print(problem, file=sys.stderr)
         self.files = GradioFiles(self.site)

@@ -51,10 +51,10 @@ class Access:
     def page_is_open(self) -> bool:
         return not self.auth and (self.open_page or not self.api_key)
 
-    def sign_in(self) -> SignIn | None:
+    def sign_in(self, title: str) -> SignIn | None:
         if self.auth:
-            return SignIn(*self.auth)
-        return SignIn(None, self.api_key) if self.api_key and not self.open_page else None
+            return SignIn(*self.auth, title)
+        return SignIn(None, self.api_key, title) if self.api_key and not self.open_page else None
 
     def has_key(self, request: HTTPConnection) -> bool:
         given = _bearer(request)

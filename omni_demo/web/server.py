@@ -11,14 +11,16 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import psutil
 
 from omni_demo.errors import InputError
+from omni_demo.feedback import FeedbackStore
 from omni_demo.profiles import Profile
+from omni_demo.site_file import SiteFile
 from omni_demo.terminal import say
 from omni_demo.web.folders import ServerFolder
 from omni_demo.web.guard import Access
@@ -37,7 +39,9 @@ class Setup:
     profile: Profile
     engines: EngineHost
     access: Access
+    branding: SiteFile = field(default_factory=SiteFile)
     gallery_folders: Sequence[Path] = ()
+    feedback: FeedbackStore | None = None
     host: str = "127.0.0.1"
     port: int = 7860
     share: bool | None = None

@@ -33,8 +33,9 @@ def cookie_for(request: HTTPConnection, name: str, value: str) -> str:
 
 
 class SignIn:
-    def __init__(self, user: str | None, password: str) -> None:
+    def __init__(self, user: str | None, password: str, title: str) -> None:
         """With no user, the password is the API key."""
+        self._title = title
         self._asks_key = user is None
         self._credentials = f"{user or ''}:{password}"
         self._basic = f"Basic {base64.b64encode(self._credentials.encode()).decode()}"
@@ -68,8 +69,8 @@ class SignIn:
     def _form(
         self, request: HTTPConnection, challenge: dict[str, str] | None, wrong: bool = False
     ) -> Response:
-        framed, query = _is_framed(request), _query(request)
-        html = render("sign_in", asks_key=self._asks_key, wrong=wrong, framed=framed, query=query)
+        asked = {"framed": _is_framed(request), "query": _query(request), "wrong": wrong}
+        html = render("sign_in", title=self._title, asks_key=self._asks_key, **asked)
         return HTMLResponse(html, 401, challenge)
 
 

@@ -8,11 +8,11 @@ from pathlib import Path
 from omni_demo.errors import BusyError, InputError
 from omni_demo.media import Reader
 from omni_demo.presets import Gallery
-from omni_demo.profiles import Profile
+from omni_demo.terminal import say
 from omni_demo.web.decoding import Decoder
 from omni_demo.web.disk import Disk
 from omni_demo.web.folders import Folder
-from omni_demo.web.host import EngineHost
+from omni_demo.web.server import Setup
 from omni_demo.web.ui.visit import Visit
 
 KEEP_SECONDS = 3600  # how long a chat outlives its page
@@ -21,11 +21,11 @@ LARGEST_FILES_IN_ALL = 10  # the bound on the disk, in files of the largest size
 
 
 class Site:
-    def __init__(
-        self, profile: Profile, engines: EngineHost, galleries: Sequence[Gallery], folder: Path
-    ) -> None:
-        self.profile = profile
-        self.engines = engines
+    def __init__(self, setup: Setup, galleries: Sequence[Gallery], folder: Path) -> None:
+        self.profile = profile = setup.profile
+        self.engines = setup.engines
+        self.branding = setup.branding
+        self.feedback = setup.feedback
         self.reader = Reader(profile.media, profile.limits)
         self.decoder = Decoder(self.reader)
         self.files = Folder(folder / "files", "files")
@@ -38,6 +38,11 @@ class Site:
             if (offered := tuple(p for p in gallery.presets if not p.lacking(profile)))
         ]
         self.presets = {p.name: p for gallery in self.galleries for p in gallery.presets}
+
+    @property
+    def voices(self) -> list[str]:
+        """The engine's, with the owner's choice first."""
+        return sorted(self.engines.status.voices, key=lambda voice: not self._is_owners(voice))
 
     def visit_of(self, headers: Mapping[str, str]) -> Visit:
         """The key comes in a header: an address can be handed on, and a frame may get no cookie."""
@@ -63,6 +68,11 @@ class Site:
 
     async def _pass_on_status(self) -> None:
         async for status in self.engines.statuses():
+            if self.branding.voice and status.voices and not self._is_owners(self.voices[0]):
+                say(
+                    f"The site file's voice {self.branding.voice!r} is not one of "
+                    f"{', '.join(status.voices)}. So the default is {status.voices[0]}."
+                )
             for visit in self.visits.values():
                 if status.state == "failed":
                     visit.chat.cancel()
@@ -74,6 +84,9 @@ class Site:
             for visit in self._closed_visits():
                 if time.monotonic() - visit.seen_at > KEEP_SECONDS:
                     self._forget(visit)
+
+    def _is_owners(self, voice: str) -> bool:
+        return voice.casefold() == (self.branding.voice or "").casefold()
 
     def _closed_visits(self) -> list[Visit]:
         return [visit for visit in self.visits.values() if visit.connection is None]

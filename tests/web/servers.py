@@ -52,8 +52,10 @@ def unread_post(server, path, body, headers=None, missing_bytes=0):
 
 
 @contextmanager
-def in_thread(*, profile=PROFILE, galleries=(BUILT_IN_GALLERIES,), load=None, add=None, **access):
-    """`add(demo)` may add controls."""
+def in_thread(
+    *, profile=PROFILE, galleries=(BUILT_IN_GALLERIES,), load=None, add=None, own=None, **access
+):
+    """`add(demo)` may add controls. `own` holds the owner's `branding` and `feedback`."""
     engine = ScriptedEngine()
     setup = Setup(
         profile=profile,
@@ -61,6 +63,7 @@ def in_thread(*, profile=PROFILE, galleries=(BUILT_IN_GALLERIES,), load=None, ad
         access=Access(**access),
         gallery_folders=galleries,
         port=0,
+        **own or {},
     )
     demo = build(setup)
     if add:

@@ -1,6 +1,5 @@
 """A visitor's file, with previews that any browser can show."""
 
-import re
 import tempfile
 import threading
 import time
@@ -22,6 +21,7 @@ from omni_demo.media import (
     decoded_bytes,
     write_wav,
 )
+from omni_demo.media.limits import safe_file_name
 from omni_demo.web.decoding import Read
 from omni_demo.web.folders import Folder
 
@@ -52,8 +52,7 @@ class Attachment:
 
     @property
     def file_name(self) -> str:
-        """The name, made safe to use on any disk and in any archive."""
-        return re.sub(r"[^\w.-]+", "-", self.name)[-50:].strip(".-") or "file"
+        return safe_file_name(self.name)
 
     def media(self, reader: Reader, cancelled: threading.Event) -> Media:
         return reader.read(self.path, self.name, cancelled)

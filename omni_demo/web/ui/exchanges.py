@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from omni_demo.cases import Rating
 from omni_demo.chat import MAX_CHARACTERS, MAX_DECODED_BYTES, MAX_EXCHANGES, Exchange, Question
 from omni_demo.conversation import Speech, Working
 from omni_demo.errors import InputError
@@ -30,6 +31,7 @@ class PageExchange(Exchange):
     is_preset: bool = field(default=False, init=False)  # a preset asked it, and nobody typed it
     working: Working | None = field(default=None, init=False)
     error: str = field(default="", init=False)
+    rating: Rating | None = field(default=None, init=False)
     inside: str = field(default="", init=False)  # HTML
     drawn: list[Message] | None = field(default=None, init=False)  # until it next changes
     spoken: list[Speech] = field(default_factory=list, init=False)  # until the page has played it

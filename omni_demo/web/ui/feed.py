@@ -13,13 +13,14 @@ from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
 
+import gradio as gr
 from pydantic import BaseModel, NonNegativeInt
 
 from omni_demo.errors import EngineError
 from omni_demo.web.site import Site
-from omni_demo.web.ui.exchanges import Message
 from omni_demo.web.ui.markup import render
 from omni_demo.web.ui.speech_pieces import pieces
+from omni_demo.web.ui.thumbs import lit_thumbs
 from omni_demo.web.ui.visit import Visit
 
 PING_SECONDS = 3  # the page answers, and connects again if it hears nothing for long
@@ -44,15 +45,19 @@ class Place(BaseModel):
     opus: bool = False
 
 
-async def chat_feed(site: Site, visit: Visit, place: Place) -> AsyncIterator[list[Message]]:
+async def chat_feed(site: Site, visit: Visit, place: Place) -> AsyncIterator[dict[str, Any]]:
     shown, shown_at = None, 0.0
     while visit.connection == place.connection:
         change = visit.next_change
         messages = [message for past in visit.chat.exchanges for message in past.messages()]
+        chat = {
+            "value": messages,
+            **({"feedback_value": lit_thumbs(visit)} if site.feedback else {}),
+        }
         # Gradio ends the handler of a page that has closed only when it next yields.
-        if messages != shown or time.monotonic() - shown_at >= PING_SECONDS:
-            shown, shown_at = messages, time.monotonic()
-            yield messages
+        if chat != shown or time.monotonic() - shown_at >= PING_SECONDS:
+            shown, shown_at = chat, time.monotonic()
+            yield gr.update(**chat)
             await asyncio.sleep(redraw_seconds(site, visit))
         if not await _wait(site, change, PING_SECONDS):
             return
@@ -104,7 +109,7 @@ def _unsent(site: Site, visit: Visit, place: Place, state: dict[str, News]) -> I
     title = site.engines.ready().abilities.title if status.state == "ready" else None
     latest = exchanges[-1] if exchanges else None
     now: dict[str, News] = {
-        "status": {**asdict(status), "title": title},
+        "status": {**asdict(status), "title": title, "voices": site.voices},
         "draft": {"ids": [file.id for file in visit.draft]},
         "busy": {"busy": visit.chat.busy},
         "chat": {

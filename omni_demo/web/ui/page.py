@@ -15,6 +15,7 @@ from omni_demo.web.site import Site
 from omni_demo.web.ui.feed import Place, chat_feed, news_feed
 from omni_demo.web.ui.markup import render
 from omni_demo.web.ui.settings import Choices, settings_fields
+from omni_demo.web.ui.thumbs import Thumbs
 from omni_demo.web.ui.visit import Visit
 from omni_demo.yaml_files import describe
 
@@ -64,16 +65,17 @@ class Page:
         return self._site.visit_of(request.headers)
 
     def _lay_out(self) -> None:
-        profile = self._site.profile
+        site, profile = self._site, self._site.profile
+        owners = {"branding": site.branding, "has_galleries": bool(site.galleries)}
         live = "speech" in profile.skills and not on_zero_gpu()  # it has no Gradio request
         with gr.Column(elem_id="app"):
-            _part("header", profile=profile)
+            _part("header", profile=profile, **owners)
             with gr.Column(elem_id="settings") as self.settings:
-                self.fields = settings_fields(profile)
+                self.fields = settings_fields(profile, site.branding.persona)
             with gr.Column(elem_id="stage"):
                 with gr.Column(elem_id="welcome"):
-                    _part("welcome", profile=profile)
-                    self.galleries = [(each, _cards(each)) for each in self._site.galleries]
+                    _part("welcome", profile=profile, **owners)
+                    self.galleries = [(each, _cards(each)) for each in site.galleries]
                 self.chatbot = gr.Chatbot(
                     elem_id="messages",
                     show_label=False,
@@ -101,6 +103,8 @@ class Page:
                         max_lines=8,
                     )
                     _part("tools", profile=profile, live=live)
+                if site.feedback:
+                    _part("thumbs")
             start = _call("main", "start")
             self.link = gr.HTML(
                 html_template="",
@@ -123,6 +127,8 @@ class Page:
         self._on(link.preset, Visit.run_preset, "name")
         for gallery, cards in self.galleries:
             self._on(cards.select, _run_card_of(gallery), "index", js=replacing)
+        if store := self._site.feedback:
+            self._on(self.chatbot.like, Thumbs(store).press, "index", "liked")
         self._feed(link.follow, news_feed, link)
         self._feed(link.draw, chat_feed, self.chatbot)
 
@@ -145,7 +151,7 @@ class Page:
         """
         inputs = [argument for argument in arguments if not isinstance(argument, str)]
         names = [argument for argument in arguments if isinstance(argument, str)]
-        checked = validate_call(action, config=ConfigDict(arbitrary_types_allowed=True))
+        checked = validate_call(config=ConfigDict(arbitrary_types_allowed=True))(action)
 
         async def handler(request: gr.Request, event: gr.EventData, *values: Any) -> None:
             visit = self._site.visits.get(request.headers.get("x-chat", ""))

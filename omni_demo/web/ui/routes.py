@@ -27,6 +27,7 @@ from omni_demo.web.ui.uploads import upload_routes
 from omni_demo.web.ui.visit import Visit
 
 STATIC = StaticFiles(directory=Path(__file__).parent / "static")
+ICON = Path(__file__).parent / "static" / "icon.svg"
 
 
 class Call(BaseModel):
@@ -46,6 +47,12 @@ def page_routes(site: Site) -> APIRouter:
             return site.visit_of(request.headers)
         except InputError as error:
             raise HTTPException(404, str(error)) from None
+
+    @router.get("/page/logo")
+    async def logo() -> Response:
+        path = site.branding.logo or ICON
+        # As an attachment: an SVG that is opened by its address would run its scripts.
+        return FileResponse(path, filename=f"logo{path.suffix.lower()}")
 
     @router.get("/page/{path:path}")
     async def static(request: Request, path: str) -> Response:

@@ -1,18 +1,19 @@
 """The Settings panel: Gradio's fields, and the Settings that their values stand for."""
 
+from typing import Any
+
 import gradio as gr
-from gradio.components import Component
 from pydantic import BaseModel, FiniteFloat
 
 from omni_demo.conversation import Settings
 from omni_demo.profiles import Profile
+from omni_demo.site_file import MAX_PERSONA_CHARACTERS
 from omni_demo.web.site import Site
 
 MAX_TOKENS = 4096
-MAX_PERSONA_CHARACTERS = 4000
 
 
-def settings_fields(profile: Profile) -> dict[str, Component]:
+def settings_fields(profile: Profile, persona: str) -> dict[str, Any]:
     """static/settings.js takes the voice to be the first."""
     speaks, films = not profile.text_only, "video" in profile.skills
     return {
@@ -20,6 +21,7 @@ def settings_fields(profile: Profile) -> dict[str, Component]:
         "speak": gr.Checkbox(True, label="Speak the answers", visible=speaks),
         "hear_videos": gr.Checkbox(True, label="Hear the sound in videos", visible=films),
         "persona": gr.Textbox(
+            persona,
             label="Persona",
             placeholder="You are a cheerful museum guide.",
             lines=2,
@@ -46,8 +48,10 @@ class Choices(BaseModel):
         """What is as the page offered it was not chosen, and stays None."""
         temperature = None if self.temperature is None else min(max(self.temperature, 0), 2)
         length = None if self.max_tokens is None else min(max(int(self.max_tokens), 1), MAX_TOKENS)
+        offered = site.voices or [site.branding.voice]  # the engine may still be loading
+        voice = self.voice if self.voice in offered else offered[0]
         return Settings(
-            voice=self.voice if self.voice in site.engines.status.voices[1:] else None,
+            voice=None if voice in site.engines.status.voices[:1] else voice,
             speak=self.speak is not False,
             hear_videos=self.hear_videos is not False,
             persona=(self.persona or "")[:MAX_PERSONA_CHARACTERS],

@@ -108,7 +108,7 @@ class Visit:
         for exchange in self.chat.exchanges:
             if exchange.number in unheard:
                 exchange.interrupted = True
-                self._redraw(exchange)
+                self.redraw(exchange)
 
     async def interrupt(self) -> None:
         """End the answer and its speech, because something else is coming."""
@@ -127,7 +127,7 @@ class Visit:
         await self.stop()
         if undone := await self.chat.undo():
             self._hand_back(undone.question)
-            self._redraw()
+            self.redraw()
 
     async def new_chat(self) -> None:
         await self.replace_all([])
@@ -137,7 +137,7 @@ class Visit:
         await self.stop()
         self.chat.exchanges = list(exchanges)
         self.versions.note(self.chat.exchanges, another_chat=True)
-        self._redraw()
+        self.redraw()
 
     def configure(self, settings: Settings) -> None:
         """A setting that the visitor changes is theirs again, even where a preset had set it."""
@@ -146,7 +146,7 @@ class Visit:
         for exchange in self.chat.exchanges:
             for name in changed & exchange.question.overrides.keys():
                 del exchange.question.overrides[name]
-                self._redraw(exchange)
+                self.redraw(exchange)
 
     def attach(self, attachment: Attachment) -> None:
         check_room(self.chat.exchanges, [*self.draft, attachment])
@@ -208,6 +208,13 @@ class Visit:
         self.told.append({"type": kind, "serial": next(self._serials), **fields})
         self.changed()
 
+    def redraw(self, exchange: PageExchange | None = None) -> None:
+        if exchange:
+            exchange.drawn = None
+        self.versions.note(self.chat.exchanges)
+        self.revision += 1
+        self.changed()
+
     def changed(self) -> None:
         self.next_change.set()
         self.next_change = asyncio.Event()
@@ -265,7 +272,7 @@ class Visit:
             # A preset's files, or live talk's, are new to the disk.
             await disk.make_room(sum(file.folder.size_bytes() for file in question.attachments))
             self.speaking.append(exchange)
-            self._redraw()
+            self.redraw()
             await write_and_speak(self.chat, exchange, self.changed)
         except Exception as error:  # noqa: BLE001 - one answer fails alone
             exchange.error = explain(error)
@@ -282,15 +289,8 @@ class Visit:
                     self._hand_back(question)
                 if exchange.error:
                     self.tell("error", text=exchange.error)
-            self._redraw(exchange)
+            self.redraw(exchange)
         return not exchange.error
-
-    def _redraw(self, exchange: PageExchange | None = None) -> None:
-        if exchange:
-            exchange.drawn = None
-        self.versions.note(self.chat.exchanges)
-        self.revision += 1
-        self.changed()
 
     def _forget_speech(self, exchanges: Iterable[PageExchange]) -> None:
         for exchange in list(exchanges):
