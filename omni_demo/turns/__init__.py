@@ -12,6 +12,7 @@ from omni_demo.turns.taker import (
     TurnEvent,
     TurnTaker,
     Utterance,
+    transcribed,
 )
 
 __all__ = [
@@ -26,4 +27,5 @@ __all__ = [
     "TurnEvent",
     "TurnTaker",
     "Utterance",
+    "transcribed",
 ]

@@ -18,21 +18,25 @@ from typing import Literal, Self
 import numpy as np
 import soxr
 
-from omni_demo.errors import OmniError
+from omni_demo.conversation import Answer, Conversation, Settings, Turn
+from omni_demo.engines.protocol import Engine
+from omni_demo.errors import EngineError, OmniError
 from omni_demo.media import SAMPLE_RATE, Samples, Sound
-from omni_demo.turns.smart_turn import MISSING, SmartTurn, smart_turn
+from omni_demo.turns.smart_turn import MISSING, smart_turn
 from omni_demo.turns.voice_activity import WINDOW_MS, WINDOW_SAMPLES, VoiceActivity
-from omni_demo.turns.words import has_words
+from omni_demo.turns.words import has_words, is_unfinished
 
 CHANGE_MS = 96  # of voice or of silence, before it counts: a click, or a stop in a word, is shorter
 SILENCE_SHARE = 0.7  # of the threshold. In between, a voice goes on and so does a silence
 JUDGED_MS = 192  # into a pause, as Smart Turn was trained
 OVERLAP_GAP_MS = 256  # longer than that within "uh-huh"
 SURELY_WORDS_MS = 1000  # of voice over an answer
+LONGEST_READ_MS = 10_000  # the transcript of a longer turn could hold its answer up
 TRANSCRIPT_PATIENCE_S = 5
+KEPT_PAUSE_MS = 448  # of one within a turn. After a longer one, Whisper may hear another language
 LONGEST_TURN_MS = 60_000
-# The chance of an end that ends a turn at once, and the silence that ends it regardless.
-EAGERNESS = {"low": (0.9, 6000), "medium": (0.5, 3000), "auto": (0.5, 3000), "high": (0.3, 1500)}
+# The silence that ends a turn which seems finished, and one which does not.
+PAUSES_MS = {"low": (800, 6000), "medium": (416, 3000), "auto": (416, 3000), "high": (192, 1500)}
 
 log = logging.getLogger(__name__)
 
@@ -98,6 +102,11 @@ class Ended:
 TurnEvent = Overlap | Backchannel | Started | Paused | Resumed | Ended
 
 
+async def transcribed(engine: Engine, sound: Sound) -> str:
+    asked = Conversation((Turn.question("", [sound]),))
+    return (await Answer.of(engine.answer(asked, Settings(task="transcribe")))).text
+
+
 class TurnTaker:
     @classmethod
     async def open(
@@ -110,17 +119,15 @@ class TurnTaker:
         self, rule: BySilence | BySpeech, sample_rate: int, transcribe: Transcribe, start_ms: int
     ) -> None:
         self.notice = ""
-        self.now_ms = start_ms  # the end of the last window
-        self._judge: SmartTurn | None = None
+        self.now_ms = self._start_ms = start_ms  # the end of the last window
         self._rule = rule if isinstance(rule, BySilence) else SILENCE_ALONE
-        self._longest_pause_ms = self._rule.silence_duration_ms
-        if isinstance(rule, BySpeech):
-            if judge := smart_turn():
-                self._judge = judge
-                self._sure_chance, self._longest_pause_ms = EAGERNESS[rule.eagerness]
-            else:
-                self.notice = MISSING
-        self._transcribe = transcribe
+        self._pauses_ms = (self._rule.silence_duration_ms,) * 2
+        self._judge = smart_turn() if isinstance(rule, BySpeech) else None
+        if isinstance(rule, BySpeech) and self._judge:
+            self._pauses_ms = PAUSES_MS[rule.eagerness]
+        elif isinstance(rule, BySpeech):
+            self.notice = MISSING
+        self._transcribe: Transcribe | None = transcribe
         self._activity = VoiceActivity()
         self._resampler = soxr.ResampleStream(sample_rate, SAMPLE_RATE, 1, quality="LQ")
         self._pending: Samples = np.zeros(0, np.float32)
@@ -134,6 +141,7 @@ class TurnTaker:
         self._change_ms = 0  # for which the sound has disagreed with `_speaking`
         self._voice_ms = self._pause_ms = 0
         self._paused: Utterance | None = None
+        self._is_finished: bool | None = None  # None until this pause has been judged
 
     async def feed(self, samples: Samples, answering: bool) -> AsyncIterator[TurnEvent]:
         """`answering` says whether an answer was being made or heard at the time of `samples`."""
@@ -162,6 +170,9 @@ class TurnTaker:
         self._windows.append(window)
         if self._state == "quiet":
             del self._windows[: -((self._rule.prefix_padding_ms + CHANGE_MS) // WINDOW_MS)]
+            self._start_ms = self.now_ms - WINDOW_MS * len(self._windows)
+        elif self._judge and not self._speaking and self._pause_ms >= KEPT_PAUSE_MS:
+            del self._windows[-KEPT_PAUSE_MS // 2 // WINDOW_MS]
         chance, threshold = self._activity.probability(window), self._rule.threshold
         disagrees = chance < SILENCE_SHARE * threshold if self._speaking else chance > threshold
         self._change_ms = self._change_ms + WINDOW_MS if disagrees else 0
@@ -178,42 +189,49 @@ class TurnTaker:
         if self._voice_ms < SURELY_WORDS_MS:
             if not self._has_paused(OVERLAP_GAP_MS):
                 return None
-            if not await self._has_words(self._utterance().sound):
+            transcript = await self._transcript(self._utterance())
+            if transcript is not None and not has_words(transcript):
                 self._reset()
                 return Backchannel()
         self._state = "turn"
         return Started(self._start_ms)
 
-    async def _has_words(self, sound: Sound) -> bool:
-        try:
-            return has_words(await asyncio.wait_for(self._transcribe(sound), TRANSCRIPT_PATIENCE_S))
-        except (OmniError, TimeoutError) as error:
-            log.info("Speech over an answer counts as words, for want of a transcript: %r", error)
-            return True
-
     async def _follow_turn(self) -> AsyncIterator[Paused | Resumed | Ended]:
         if self._speaking and self._paused:
-            self._paused = None
+            self._paused = self._is_finished = None
             yield Resumed()
         elif not self._speaking and not self._paused:
-            self._paused, self._is_judged = self._utterance(), False
+            self._paused = self._utterance()
             yield Paused(self._paused)
-        if self.now_ms - self._start_ms >= LONGEST_TURN_MS or await self._has_finished():
+        if self._is_finished is None and self._has_paused(JUDGED_MS):
+            self._is_finished = await self._seems_finished()
+        pause_ms = self._pauses_ms[0 if self._is_finished else 1]
+        if self._has_paused(pause_ms) or self.now_ms - self._start_ms >= LONGEST_TURN_MS:
             utterance = self._paused or self._utterance()
             self._reset()
             yield Ended(utterance)
 
-    async def _has_finished(self) -> bool:
-        if self._judge and self._has_paused(JUDGED_MS) and not self._is_judged:
-            self._is_judged = True
-            samples = np.concatenate(self._windows)
-            if await asyncio.to_thread(self._judge.chance_of_end, samples) > self._sure_chance:
-                return True
-        return self._has_paused(self._longest_pause_ms)
+    async def _seems_finished(self) -> bool:
+        """By its sound and its words: "What is the capital of" can sound like a whole question."""
+        if not (self._judge and self._paused):
+            return True
+        if await asyncio.to_thread(self._judge.chance_of_end, np.concatenate(self._windows)) < 0.5:
+            return False
+        if 1000 * self._paused.sound.seconds > LONGEST_READ_MS:
+            return True
+        return not is_unfinished(await self._transcript(self._paused) or "")
 
-    @property
-    def _start_ms(self) -> int:
-        return self.now_ms - WINDOW_MS * len(self._windows)
+    async def _transcript(self, utterance: Utterance) -> str | None:
+        """None if there is none to be had. Then the sound alone decides."""
+        if self._transcribe:
+            try:
+                async with asyncio.timeout(TRANSCRIPT_PATIENCE_S):
+                    return await self._transcribe(utterance.sound)
+            except (OmniError, TimeoutError) as error:
+                log.warning("A turn was judged without its words: %r", error)
+                if type(error) is EngineError:  # no Whisper: each turn would wait for that news
+                    self._transcribe = None
+        return None
 
     def _utterance(self) -> Utterance:
         # In 16 bits, so that it is the same sound, to an engine's caches, after a WAV file.
