@@ -70,6 +70,7 @@ class ScriptedEngine:
 
     def reset(self):
         self.script = brief
+        self.transcript = "some spoken words"
         self.finish = "stop"
         self.failure = None
         self.asked = []
@@ -88,9 +89,9 @@ class ScriptedEngine:
             with watch.stage("listen"):
                 for media in conversation.turns[-1].media:
                     if isinstance(media, Sound):
-                        yield Heard(media.name, "some spoken words")
+                        yield Heard(media.name, self.transcript)
             with watch.stage("write"):
-                for step in self.script():
+                for step in self.script() if settings.task == "answer" else [Text(self.transcript)]:
                     if isinstance(step, Exception):
                         raise step
                     if isinstance(step, float):

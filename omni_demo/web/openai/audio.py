@@ -35,12 +35,17 @@ def voice_for(request: ChatRequest, voices: tuple[str, ...]) -> str | None:
     if not voices:
         message = 'This server answers in text alone. Leave "audio" out of modalities.'
         raise Refusal(400, message, "unsupported_parameter", "modalities")
-    asked = request.audio.voice.id if request.audio and request.audio.voice else voices[0]
+    asked = request.audio.voice.id if request.audio and request.audio.voice else None
+    return voice_named(asked, voices, "audio.voice")
+
+
+def voice_named(asked: str | None, voices: tuple[str, ...], param: str) -> str | None:
+    """By its own name, or by one of OpenAI's."""
     try:
         return choose_voice(asked, voices)
     except InputError as error:
-        if (place := OPENAI_VOICES.get(asked.strip().casefold())) is None:
-            raise Refusal(400, str(error), param="audio.voice") from error
+        if (place := OPENAI_VOICES.get(str(asked).strip().casefold())) is None:
+            raise Refusal(400, str(error), param=param) from error
         return voices[place % len(voices)]
 
 

@@ -35,7 +35,7 @@ async def read_messages(
             for index, part in enumerate(message.content)
             if part.type != "text"
         }
-        media = await site.decoder.in_turn(_decode, files, site.files.path) if files else []
+        media = await site.decoder.in_turn(decode_parts, files, site.files.path) if files else []
         if (held_bytes := held_bytes + sum(map(decoded_bytes, media))) > MAX_DECODED_BYTES:
             raise past_limit(f"{MAX_DECODED_BYTES / 1e9:g} GB of decoded media")
         parts: list[Part] = []
@@ -100,7 +100,7 @@ def _blaming(param: str) -> Iterator[None]:
         raise Refusal(400, str(error), param=param) from error
 
 
-def _decode(read: Read, files: Mapping[str, ContentPart], parent: Path) -> list[Media]:
+def decode_parts(read: Read, files: Mapping[str, ContentPart], parent: Path) -> list[Media]:
     """`files` has one message's parts, by their places in the request."""
     with tempfile.TemporaryDirectory(dir=parent) as folder:
         names = [_write(part, place, Path(folder, place)) for place, part in files.items()]

@@ -26,6 +26,7 @@ from omni_demo.web.openai.audio import voice_for
 from omni_demo.web.openai.completion import AUDIO_ID_SECONDS, MODEL, Completion
 from omni_demo.web.openai.errors import Refusal, error_response
 from omni_demo.web.openai.messages import read_messages
+from omni_demo.web.openai.realtime.route import Realtime
 from omni_demo.web.openai.schema import parse
 from omni_demo.web.site import Site
 from omni_demo.web.transport import body_of, event_stream, while_connected
@@ -36,7 +37,10 @@ SPOOL_BYTES = 1_000_000  # a larger body waits on disk for its turn to be parsed
 PARSES_AT_ONCE = 2
 TRANSCRIPT_BYTES = 64_000_000
 METHODS = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]
-SERVED = "This server has POST /v1/chat/completions, GET /v1/models and GET /v1/models/{id}."
+SERVED = (
+    "This server has POST /v1/chat/completions, GET /v1/models, GET /v1/models/{id}, "
+    "and a WebSocket at /v1/realtime."
+)
 NOT_ON_ZERO_GPU = (
     "This API is not offered on ZeroGPU, which lends its GPU only to Gradio's requests. "
     "Call /ask with gradio_client."
@@ -51,6 +55,7 @@ def openai_routes(site: Site) -> APIRouter:
         )
         return router
     router.add_route("/v1/chat/completions", Completions(site), ["POST"])  # type: ignore[arg-type]
+    router.add_websocket_route("/v1/realtime", Realtime(site).serve)
     created = int(time.time())
 
     def describe(as_list: bool) -> JSONResponse:

@@ -1,7 +1,7 @@
 """The body of a request, as OpenAI and vLLM specify it."""
 
 import codecs
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt, ValidationError
@@ -31,6 +31,9 @@ NEUTRAL: dict[str, tuple[object, ...]] = {
     "store": (False,),
     "detail": ("auto",),
     "annotations": ([],),
+    "speed": (1,),
+    "truncation": ("auto",),
+    "include": ([],),
 }
 # Without these the answer would not be what the caller's code expects. The rest get a notice.
 ESSENTIAL = {
@@ -38,6 +41,7 @@ ESSENTIAL = {
     *("tools", "tool_choice", "tool_calls", "functions", "function_call"),
 }
 CHOICES = {"tools": "tool_choice", "functions": "function_call"}  # "none" there asks for no call
+NO_TOOLS = "This model calls no tools, so it answers without those that were offered."
 
 
 def _short_for(key: str) -> BeforeValidator:
@@ -177,10 +181,15 @@ def parse(body: bytes) -> tuple[ChatRequest, list[str]]:
     if request.speaks and request.stream and request.audio_format != "pcm16":
         raise _unsupported("audio.format", "must be pcm16 in a stream")
 
-    notices = [f"Not supported, and ignored: {', '.join(unused)}."] if unused else []
+    notices = ignored(unused)
     if request.audio and not request.speaks:
         notices.append('The answer is not spoken, because modalities does not hold "audio".')
     return request, notices
+
+
+def ignored(unused: Iterable[str]) -> list[str]:
+    paths = ", ".join(unused)
+    return [f"Not supported, and ignored: {paths}."] if paths else []
 
 
 def _unsupported(param: str, why: str) -> Refusal:
