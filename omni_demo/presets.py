@@ -4,19 +4,13 @@ import hashlib
 import mimetypes
 import re
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Self
 
 import yaml
-from pydantic import (
-    AfterValidator,
-    Field,
-    PositiveInt,
-    ValidationError,
-    model_validator,
-)
+from pydantic import Field, PositiveInt, ValidationError, model_validator
 
 from omni_demo.conversation import Settings
 from omni_demo.errors import InputError
@@ -31,19 +25,6 @@ ASSETS = BUILT_IN_GALLERIES.parent / "assets"
 SHIPPED_GALLERIES = [
     BUILT_IN_GALLERIES / f"{name}.yaml" for name in ("1-pictures", "2-sound", "3-video", "4-mixed")
 ]
-
-
-def _of_a_known_format(path: Path) -> Path:
-    from omni_demo.media.reader import check_format  # it loads the libraries that read files
-
-    try:
-        check_format(path)
-    except InputError as error:
-        raise ValueError(str(error).removesuffix(".")) from error
-    return path
-
-
-_MediaFile = Annotated[File, AfterValidator(_of_a_known_format)]
 
 
 class PresetSettings(Entry):
@@ -67,7 +48,7 @@ class FollowUp(Entry):
     """One turn of the person's. A right answer to it holds one of `expect`."""
 
     prompt: str = ""
-    files: Annotated[tuple[_MediaFile, ...], one_or_many] = ()
+    files: Annotated[tuple[File, ...], one_or_many] = ()
     expect: Annotated[tuple[Words, ...], one_or_many] = ()
 
     @model_validator(mode="after")
@@ -82,7 +63,7 @@ class Preset(FollowUp):
 
     name: Words
     title: Words
-    cover: _MediaFile | None = None
+    cover: File | None = None
     needs: Annotated[frozenset[Skill], one_or_many] = frozenset()
     settings: PresetSettings = PresetSettings()
     follow_ups: Annotated[tuple[FollowUp, ...], one_or_many] = ()
@@ -142,6 +123,7 @@ def load_galleries(folders: Sequence[Path]) -> tuple[list[Gallery], list[str]]:
             problems += map(str, mistakes.exceptions)
         else:
             galleries.append(gallery)
+            problems += _unreadable_files(gallery, path)
     return galleries, problems
 
 
@@ -174,6 +156,19 @@ def _read_gallery(path: Path) -> Gallery:
         lines = mistakes_in(content, "preset", error)
         raise ExceptionGroup(str(path), [InputError(f"{path}: {m}") for m in lines]) from error
     return Gallery(checked.title, checked.presets)
+
+
+def _unreadable_files(gallery: Gallery, path: Path) -> Iterator[str]:
+    """Such a file spoils only its own preset, so the gallery still loads."""
+    from omni_demo.media.reader import check_format  # it loads the libraries that read files
+
+    for preset in gallery.presets:
+        files = [file for turn in (preset, *preset.follow_ups) for file in turn.files]
+        for file in filter(None, [preset.cover, *files]):
+            try:
+                check_format(file)
+            except InputError as error:
+                yield f"{path}: preset {preset.name!r}: {error}"
 
 
 def _claim_names(gallery: Gallery, path: Path, owners: Mapping[str, Path]) -> dict[str, Path]:

@@ -294,4 +294,4 @@ def test_a_file_that_is_not_media_is_named_as_the_gallery_loads(folder):
     (folder / "media/b.png").write_text("<html>Not found</html>")
     (folder / "cafe.yaml").write_text(VERSION_1)
     galleries, problems = load_galleries([folder])
-    assert not galleries and "preset 'receipt': files 2: b.png: it is not a picture" in problems[0]
+    assert len(galleries) == 1 and "preset 'receipt': b.png: it is not a picture" in problems[0]
