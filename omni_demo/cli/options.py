@@ -16,7 +16,7 @@ Model = Annotated[
     str | None,
     typer.Option(
         envvar="OMNI_MODEL",
-        help="A profile's name or path, or a Qwen2.5-Omni fine-tune's folder or hub name. "
+        help="A profile's name or path, or an Omni checkpoint's folder or hub name. "
         "By default, the best profile that fits.",
     ),
 ]

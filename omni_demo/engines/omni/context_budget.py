@@ -12,7 +12,7 @@ from omni_demo.media import Document
 from omni_demo.profiles.schema import OmniProfile
 
 SHORTEST_REPLY = 64  # tokens that even the largest message leaves room for
-MARGIN = 4  # the talker's two opening steps, and each stage's last token
+MARGIN = 8  # the talker's opening, of up to six tokens, and each stage's last token
 
 
 class ContextBudget:

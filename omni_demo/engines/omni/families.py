@@ -33,7 +33,7 @@ class Code:
     memory: Callable[[Any, OmniProfile], Parts]
     prompter: type[Prompter]
     thinker: type[Thinker]
-    talker: Callable[..., Talker]
+    talker: Callable[..., Talker[Any]]
     code2wav: Callable[..., Code2WavStage]
 
     def model_for(self, host: HostName) -> ModuleType:

@@ -13,6 +13,7 @@ Each step serves a batch of answers. `scheduling.py` decides whose step comes ne
 
 import time
 from collections.abc import Callable
+from typing import Any
 
 from omni_demo.conversation import Speech, Text
 from omni_demo.engines.omni.code2wav import SAMPLE_RATE, Code2WavStage
@@ -31,7 +32,7 @@ class Pipeline:
         self.thinker = thinker
         self.speaks = False
 
-    def add_speech(self, talker: Talker, code2wav: Code2WavStage, hand_over: HandOver) -> None:
+    def add_speech(self, talker: Talker[Any], code2wav: Code2WavStage, hand_over: HandOver) -> None:
         self.talker, self.code2wav, self._hand_over = talker, code2wav, hand_over
         self.speaks = True
 

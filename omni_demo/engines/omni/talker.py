@@ -7,7 +7,7 @@ its host. Which rows those are is each model's own: see the tables in the two `s
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
 from torch import Tensor
@@ -40,7 +40,10 @@ class Talking:
         return self.rows_taken - len(self.job.prompt)
 
 
-class Talker(ABC):
+TalkingT = TypeVar("TalkingT", bound=Talking)  # a model may keep more of each job
+
+
+class Talker(ABC, Generic[TalkingT]):
     CODES_PER_SECOND: ClassVar[float]
     BLOCK_CODES: ClassVar[int]
     CODE_DEADLINE_S: ClassVar[float]  # with a code this often, every chunk of sound is in time
@@ -49,7 +52,7 @@ class Talker(ABC):
         self.host = host
         self._stage = stage
         self._stop_codes = stop_codes
-        self._talking: dict[str, Talking] = {}
+        self._talking: dict[str, TalkingT] = {}
 
     @property
     def talking(self) -> list[Job]:
@@ -102,11 +105,11 @@ class Talker(ABC):
         self._talking.clear()
 
     @abstractmethod
-    def _supply(self, talking: Talking, rows: Tensor) -> None:
+    def _supply(self, talking: TalkingT, rows: Tensor) -> None:
         """Give the host what follows from these rows, which `rows_taken` already counts."""
 
     @abstractmethod
-    def _supply_end(self, talking: Talking) -> None:
+    def _supply_end(self, talking: TalkingT) -> None:
         """Text end once, and then text pad until the talker stops."""
 
     def _complete(self, outputs: list[Output]) -> list[Any]:
@@ -114,7 +117,7 @@ class Talker(ABC):
         return [output.token for output in outputs]
 
     def _add(
-        self, talking: Talking, prompt: Prompt, rows: InputRows, wants_hidden: bool = False
+        self, talking: TalkingT, prompt: Prompt, rows: InputRows, wants_hidden: bool = False
     ) -> None:
         job, stage = talking.job, self._stage
         sampling = Sampling(

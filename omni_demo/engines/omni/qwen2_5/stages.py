@@ -49,7 +49,7 @@ class Qwen25Thinker(Thinker):
         rows.add_(hidden)
 
 
-class Qwen25Talker(Talker):
+class Qwen25Talker(Talker[Talking]):
     CODES_PER_SECOND = units.CODES_PER_SECOND
     BLOCK_CODES = units.BLOCK_CODES
     CODE_DEADLINE_S = stream.CODE_DEADLINE_S

@@ -66,12 +66,10 @@ class _Talking(Talking):
     rest_of_frame: Tensor | None = None
 
 
-class Qwen3Talker(Talker):
+class Qwen3Talker(Talker[_Talking]):
     CODES_PER_SECOND = FRAMES_PER_SECOND
     BLOCK_CODES = 1
     CODE_DEADLINE_S = FRAME_DEADLINE_S
-
-    _talking: dict[str, _Talking]  # type: ignore[assignment]
 
     def __init__(
         self,
@@ -106,6 +104,7 @@ class Qwen3Talker(Talker):
             self._opening_rows = torch.cat([*[self._pad] * 4, start])
 
     def start(self, job: Job) -> None:
+        """Its own prompt is the first four lines of the table above."""
         assert job.voice and job.prompt.positions is not None
         prompt, config, codec = job.prompt, self._config, self._config.talker_config
         starts = np.flatnonzero(prompt.tokens == config.im_start_token_id)
@@ -120,6 +119,7 @@ class Qwen3Talker(Talker):
             *(codec.codec_nothink_id, codec.codec_think_bos_id, codec.codec_think_eos_id),
             *(self._speakers[job.voice], codec.codec_pad_id, codec.codec_bos_id),
         ]
+        # Its positions are the thinker's, closed up over the turns that it skips.
         skipped = np.cumsum(np.diff(job.prompt.positions[0], append=0) * ~is_read)
         positions = (job.prompt.positions - skipped)[:, is_read]
         later = np.tile(positions[0, -1] + 1 + np.arange(len(opening)), (3, 1))
@@ -137,8 +137,8 @@ class Qwen3Talker(Talker):
         super().close()
         del self.predictor, self._project_text, self._project_media
 
-    def _supply(self, talking: Talking, rows: Tensor) -> None:
-        assert isinstance(talking, _Talking)
+    def _supply(self, talking: _Talking, rows: Tensor) -> None:
+        """The prompt's rows go to the host at once. Each of the reply's waits for its frame."""
         job, start = talking.job, talking.rows_taken - len(rows)
         span = slice(start, talking.rows_taken)
         is_read, is_media = talking.is_read[span], talking.is_media[span]
@@ -150,12 +150,11 @@ class Qwen3Talker(Talker):
             self.host.supply(job.id, projected)
         if len(reply := rows[len(is_read) :]):
             talking.text.extend(self._project_text(reply).split(1))
-            if start <= len(job.prompt):
+            if start <= len(job.prompt):  # reply row 0 is among them
                 self.host.supply(job.id, torch.cat([self._opening_rows, talking.text.popleft()]))
             self._supply_next(talking)
 
-    def _supply_end(self, talking: Talking) -> None:
-        assert isinstance(talking, _Talking)
+    def _supply_end(self, talking: _Talking) -> None:
         talking.text.append(self._text_end)
         talking.text_has_ended = True
         self._supply_next(talking)
