@@ -23,9 +23,8 @@ PREFERRED = {
 FALLBACK = "cpu"
 # Named where they fit, but not picked until they have run on their published weights.
 UNTRIED = ("qwen3-omni-30b", "qwen3-omni-30b-fp8")
-LISTED = tuple(
-    dict.fromkeys([FALLBACK, *PREFERRED, *UNTRIED, *BUILT_IN])
-)  # each model's best first
+# Each model's best profile first.
+LISTED = tuple(dict.fromkeys([FALLBACK, *PREFERRED, *UNTRIED, *BUILT_IN]))
 
 # Memory bandwidth in GB/s, which sets the speed of a decode step. The first match counts.
 BANDWIDTHS = {

@@ -91,11 +91,10 @@ def thinker_options(
     # Each layer is rounded as it loads, so the bf16 model never has to fit. Ampere has no fp8
     # units, and its kernel takes one scale a tensor. No kernel suits the vision encoder's widths.
     is_ampere = current_platform.is_cuda() and not current_platform.supports_fp8()
+    # A router's rounding would change which experts a token gets.
     return options | {
         "quantization": "fp8_per_tensor" if is_ampere else "fp8_per_channel",
-        "quantization_config": {
-            "ignore": ["visual.*", "*.mlp.gate"]
-        },  # nor may a router be rounded
+        "quantization_config": {"ignore": ["visual.*", "*.mlp.gate"]},
     }
 
 

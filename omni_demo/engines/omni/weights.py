@@ -26,9 +26,8 @@ class Weights(Mapping[str, Tensor]):
         self._located, self._adapter, self._model, self._prefix = located, adapter, model, prefix
         self._names = sorted(n.removeprefix(prefix) for n in located if n.startswith(prefix))
         self._files: dict[tuple[Source, str], Callable[[str], Tensor]] = {}
-        self._merged: dict[
-            str, Tensor
-        ] = {}  # of the last layer, whose bias comes before its weight
+        # Of the last layer, whose bias comes before its weight.
+        self._merged: dict[str, Tensor] = {}
 
     def __iter__(self) -> Iterator[str]:
         """Layer by layer, so that one can be rounded to fp8 before the next is read."""
