@@ -8,6 +8,7 @@ if not find_spec("vllm"):  # as on a Mac
     ON_VLLM = ("loading", "memory", "pressure", "quantized", "vllm_*", "walkthrough")
     collect_ignore_glob = [
         "engines/granite/test_*",
+        *(f"*/qwen3/test_{name}.py" for name in ("engine", "real_size", "sources", "vllm_*")),
         *(f"*/omni/test_{name}.py" for name in ON_VLLM),
     ]
 

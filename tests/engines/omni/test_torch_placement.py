@@ -12,8 +12,9 @@ from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.nn.attention import bias
 from transformers import Qwen2_5OmniConfig, Qwen2_5OmniForConditionalGeneration
 
+from omni_demo.engines.omni.memory import STAGE_GRAPH_BYTES
 from omni_demo.engines.omni.qwen2_5 import torch_model
-from omni_demo.engines.omni.qwen2_5.memory import STAGE_GRAPH_BYTES, Qwen25Parts
+from omni_demo.engines.omni.qwen2_5.memory import Qwen25Parts
 from omni_demo.hosts.gpu import Gpu
 from omni_demo.hosts.graphs import Graphed
 from omni_demo.hosts.memory import GB, fitted_plan

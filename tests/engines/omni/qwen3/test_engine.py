@@ -1,12 +1,13 @@
 """Qwen3-Omni on vLLM against transformers, on the tiny checkpoint.
 
-One engine serves all but the last test. Its steps are short, so nearly every prompt is read in chunks.
+One engine serves all but the last three. Its steps are short, so most prompts are read in chunks.
 """
 
 import asyncio
 from contextlib import ExitStack, aclosing
 from dataclasses import replace
 from functools import cache
+from itertools import combinations
 from unittest.mock import patch
 
 import numpy as np
@@ -24,6 +25,7 @@ from omni_demo.measure.qwen3_reference import Generated, Qwen3Reference, generat
 from omni_demo.profiles import load_profile
 from tests.engines.omni import answers
 from tests.engines.omni.answers import (
+    LOGPROB_BOUND,
     assert_same_choices,
     changed,
     computed,
@@ -36,12 +38,13 @@ from tests.engines.omni.answers import (
 from tests.engines.omni.inputs import asking, clip, picture, sound
 from tests.engines.omni.qwen3.cases import CASES, MIXED, PERSONA
 
-pytestmark = pytest.mark.slow
+slow = pytest.mark.slow
 
 TOKENS, FRAMES = 4, 12
 STEP_TOKENS = 37  # odd, so that chunks end inside runs of pictures and of sound
 CONTEXT = 1024
 VOICE = "Chelsie"
+QUICK_CASE = "picture+sound+sounding"
 
 
 @pytest.fixture(scope="module")
@@ -81,19 +84,24 @@ def assert_equals_the_loop(got, reference, thought, voice=VOICE):
     assert_equals(got, Generated(thought.reply.tokens, said.frames, sound))
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize(
+    "case", [pytest.param(case, marks=[] if case == QUICK_CASE else slow) for case in CASES]
+)
 async def test_tokens_frames_and_sound_equal_generates(engine, generated, reference, case):
     got = await answer(engine, CASES[case])
     assert_equals(got, generated(CASES[case]))
     assert got.trace("talker").rows.shape == (FRAMES, 16)
     assert 0.01 < got.samples.std() < np.abs(got.samples).max() < 1
-    # Four equal tokens prove little of the thinker, so its numbers are compared too.
+    # A small fault may change no choice, so the numbers are compared too.
     thought = reference.think(CASES[case], TOKENS)
     assert_same_choices(got.trace("thinker"), thought.reply)
+    talker, frames = got.trace("talker"), got.trace("talker").rows.tolist()
+    assert_same_choices(talker, reference.talk_forced(thought, VOICE, frames))
     rows = np.vstack([thought.prompt_rows, thought.reply_rows])
     np.testing.assert_allclose(got.trace("thinker").rows, rows, atol=5e-4)
 
 
+@slow
 @pytest.mark.parametrize("case", MIXED)
 async def test_silent_and_sounding_videos_together_equal_the_loop(engine, reference, case):
     with scheduled(engine.pipeline.thinker) as steps:
@@ -102,16 +110,21 @@ async def test_silent_and_sounding_videos_together_equal_the_loop(engine, refere
     assert_equals_the_loop(got, reference, reference.think(MIXED[case], TOKENS))
 
 
-async def test_each_of_three_voices_equals_generates(engine, generated):
+@slow
+async def test_each_of_three_voices_equals_generates(engine, generated, reference):
     assert engine.abilities.voices == ("Chelsie", "Ethan", "Aiden")
-    frames = set()
+    thought, logprobs = reference.think(CASES["sounding"], TOKENS), []
     for voice in engine.abilities.voices:
         got = await answer(engine, CASES["sounding"], voice=voice)
         assert_equals(got, generated(CASES["sounding"], voice))
-        frames.add(got.trace("talker").tokens)
-    assert len(frames) == 3
+        assert_same_choices(got.trace("talker"), reference.talk(thought, voice))
+        logprobs.append(got.trace("talker").logprobs)
+    # The control. A random talker heeds its voice too little to be sure of choosing otherwise.
+    for one, other in combinations(logprobs, 2):
+        assert np.abs(np.subtract(one, other)).max() > 10 * LOGPROB_BOUND
 
 
+@slow
 async def test_a_persona_is_the_system_prompt_and_the_talkers_cache_knows(engine, generated):
     """The talker skips the system prompt, but its rows of media depend on it."""
     plain = await answer(engine, CASES["sounding"])
@@ -120,6 +133,7 @@ async def test_a_persona_is_the_system_prompt_and_the_talkers_cache_knows(engine
     assert got.trace("talker").tokens != plain.trace("talker").tokens
 
 
+@slow
 async def test_a_second_turn_and_a_head_start_are_cached_in_both_stages(engine, generated):
     opening = asking(clip(20, 9.3, 18, sound_seed=21))
     before = await answer(engine, opening)
@@ -136,6 +150,7 @@ async def test_a_second_turn_and_a_head_start_are_cached_in_both_stages(engine, 
         assert max(sum(read), sum(talked)) < got.done.prompt_tokens / 2
 
 
+@slow
 async def test_same_frames_with_other_sound_miss_the_cache(engine, generated):
     await answer(engine, CASES["sounding"])
     other = asking(clip(4, sound_seed=6))
@@ -145,6 +160,7 @@ async def test_same_frames_with_other_sound_miss_the_cache(engine, generated):
         assert_equals(got, generated(CASES["sounding"]))
 
 
+@slow
 async def test_four_at_once_are_batched_and_each_equals_generates(engine, generated):
     questions = [CASES[name] for name in ("picture", "sound", "silent", "sounding")]
     talker = engine.pipeline.talker
@@ -159,6 +175,7 @@ async def test_four_at_once_are_batched_and_each_equals_generates(engine, genera
         assert_equals(got, generated(question))
 
 
+@slow
 async def test_an_answer_preempted_in_both_stages_still_equals_generates(engine, generated):
     preempted = []
 
@@ -181,6 +198,7 @@ async def test_an_answer_preempted_in_both_stages_still_equals_generates(engine,
     assert_equals(got, generated(CASES["three turns"]))
 
 
+@slow
 async def test_the_first_sound_needs_one_token_and_one_frame_and_a_stop_frees_all(engine):
     scheduler = engine.pipeline.thinker.host.scheduler
 
@@ -196,6 +214,7 @@ async def test_the_first_sound_needs_one_token_and_one_frame_and_a_stop_frees_al
     await emptied(engine)
 
 
+@slow
 @pytest.mark.parametrize("frames", [1, 7])
 async def test_speech_that_ends_by_itself_is_given_out_whole(engine, reference, generated, frames):
     whole = generated(CASES["text"]).frames
@@ -205,6 +224,7 @@ async def test_speech_that_ends_by_itself_is_given_out_whole(engine, reference, 
     await emptied(engine)
 
 
+@slow
 async def test_text_that_ends_by_itself_is_spoken_without_its_stop_token(engine, reference):
     thought = reference.think(CASES["one frame"], TOKENS)
     with patch.object(engine._prompter, "stop_tokens", (thought.reply.tokens[2],)):
@@ -213,6 +233,7 @@ async def test_text_that_ends_by_itself_is_spoken_without_its_stop_token(engine,
     assert_equals_the_loop(got, reference, reference.think(CASES["one frame"], 2))
 
 
+@slow
 async def test_the_oldest_media_is_dropped_and_sizes_are_in_whole_tokens(engine):
     earlier = asking(sound(70, 70)).then(Turn.reply("Yes."))
     got = await answer(engine, earlier.then(Turn.question("And?", [sound(71, 9), picture()])), 1)
@@ -220,6 +241,7 @@ async def test_the_oldest_media_is_dropped_and_sizes_are_in_whole_tokens(engine)
     assert list(got.done.sizes.values()) == [(192, 160)]
 
 
+@slow
 @pytest.mark.parametrize("fault", ["whole positions", "no deepstack", "axes swapped"])
 async def test_control_a_wrong_thinker_fails_the_parity(engine, reference, fault):
     got, right = await answer(engine, CASES["sounding"]), omni_inputs.positions
@@ -232,6 +254,7 @@ async def test_control_a_wrong_thinker_fails_the_parity(engine, reference, fault
         assert_same_choices(got.trace("thinker"), reference.think(CASES["sounding"], TOKENS).reply)
 
 
+@slow
 @pytest.mark.parametrize("fault", ["another layer", "whole positions", "text a step late"])
 async def test_control_a_wrong_input_fails_the_talkers_parity(engine, reference, fault):
     question = CASES["picture+sound+sounding"]
@@ -249,6 +272,7 @@ async def test_control_a_wrong_input_fails_the_talkers_parity(engine, reference,
         assert_same_choices(got.trace("talker"), reference.talk(thought, VOICE))
 
 
+@slow
 async def test_check_passes_every_part_and_fails_a_wrong_code_predictor(engine, profile):
     reference = Qwen3Reference(open_checkpoint(profile), profile, frugal=True)
     got = await answer(engine, MIXED["sound+sounding+picture+silent"])
@@ -262,11 +286,13 @@ async def test_check_passes_every_part_and_fails_a_wrong_code_predictor(engine, 
     assert [name for name, is_ in statuses().items() if is_ == "fail"] == ["parity code predictor"]
 
 
+@slow
 def test_the_torch_host_says_in_one_line_that_it_cannot(profile):
     with pytest.raises(EngineError, match=r"^[^\n]*Qwen3-Omni runs only on vLLM[^\n]*$"):
         load_engine(changed(profile, host="torch"))
 
 
+@slow
 def test_weights_and_caches_are_planned_to_the_byte(engine):
     """But for vLLM's spare block, and the spare row of each buffer."""
     plan, thinker, talker = engine.plan, engine.pipeline.thinker, engine.pipeline.talker
@@ -291,6 +317,26 @@ def test_weights_and_caches_are_planned_to_the_byte(engine):
     assert plan.parts["hidden states"] == by_slot + waiting
 
 
+@slow
+async def test_bf16_with_sampling_varies_and_passes_check(profile):
+    sampling = {"dtype": "bfloat16", "talker": {"temperature": 0.9}}
+    profile = changed(profile, code2wav={"dtype": "bfloat16"}, **sampling)
+    with running(profile) as engine:
+        got, again = [await answer(engine, CASES["picture+sound+sounding"]) for _ in range(2)]
+    assert got.trace("talker").tokens != again.trace("talker").tokens
+    reference = Qwen3Reference(open_checkpoint(profile), profile, frugal=True)
+    assert [row.status for row in omni_parity(reference, got, profile, VOICE)] == ["pass"] * 7
+
+
+@slow
+async def test_text_only_writes_the_same_with_no_talker(profile, generated):
+    with running(profile, text_only=True) as engine:
+        got = await answer(engine, CASES["sounding"])
+    assert list(got.trace("thinker").tokens) == generated(CASES["sounding"]).tokens
+    assert not (got.speech or engine.abilities.voices)
+
+
+@slow
 async def test_a_folder_is_served_with_its_familys_profile_and_a_compiled_talker(
     profile, generated, tmp_path, monkeypatch
 ):
