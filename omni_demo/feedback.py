@@ -6,6 +6,7 @@ files/HASH/receipt.jpg    each file once, under the hash of its content
 
 import hashlib
 import json
+import logging
 import os
 import re
 import shutil
@@ -23,6 +24,9 @@ from omni_demo.media.limits import safe_file_name, size_in_words
 MOST_BYTES = 1_000_000_000
 FILES = "files"
 _PLACE = re.compile(rf"{FILES}/[0-9a-f]{{32}}/[\w.-]+")
+NOT_KEPT = "Your feedback was not kept"
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -54,11 +58,17 @@ class FeedbackStore:
         sources: dict[str, Path] = {}  # by their places in the folder
         entries = []
         for turn in turns if rating else ():
+            if not (turn.text.strip() or turn.files):  # `eval` would refuse the whole folder
+                raise InputError(f"{NOT_KEPT}: one of these questions has lost its file.")
             places = [_place(*file) for file in turn.files]
             sources |= {place: path for place, (_, path) in zip(places, turn.files, strict=True)}
             entries.append({"text": turn.text, "files": places, "answer": turn.answer})
         with self._lock:
-            cases = self._cases()
+            try:
+                cases = self._cases()
+            except InputError as error:  # the owner's slip, in words that name a path
+                log.error("%s", error)
+                raise InputError(f"{NOT_KEPT}. The server's log says why.") from error
             try:
                 cases = self._with(cases, name, rating, entries, sources)
             finally:
@@ -82,9 +92,7 @@ class FeedbackStore:
         files = [*new.values(), *self._folder.glob(f"{FILES}/*/*")]
         is_growing = bool(new) or len(changed) > len(cases)
         if is_growing and len(listing) + sum(f.stat().st_size for f in files) > self._most_bytes:
-            raise InputError(
-                f"Your feedback was not kept: this demo's {self.size_in_words} for it is full."
-            )
+            raise InputError(f"{NOT_KEPT}: this demo's {self.size_in_words} for it is full.")
         draft = self._folder / ".draft"
         for copy, path in new.items():
             copy.parent.mkdir(parents=True, exist_ok=True)
@@ -104,7 +112,11 @@ class FeedbackStore:
     def _remove_unlisted(self, cases: list[Any]) -> None:
         """What a withdrawn press, a deleted case or a crash left behind."""
         (self._folder / ".draft").unlink(missing_ok=True)
-        listed = set(map(str.casefold, _PLACE.findall(json.dumps(cases, ensure_ascii=False))))
+        # The owner may have set earlier cases aside under another name, such as january.json.
+        others = set(self._folder.glob("*.json*")) - {self._listing}
+        texts = [other.read_text("utf-8", "replace") for other in others if other.is_file()]
+        texts.append(json.dumps(cases, ensure_ascii=False))
+        listed = {place.casefold() for text in texts for place in _PLACE.findall(text)}
         for file in list(self._folder.glob(f"{FILES}/*/*")):
             place = file.relative_to(self._folder).as_posix()
             if _PLACE.fullmatch(place) and place.casefold() not in listed:

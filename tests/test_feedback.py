@@ -86,3 +86,27 @@ def test_the_owners_own_cases_and_files_are_kept(tmp_path):
     Path(tmp_path, "cases.json").write_text(json.dumps([mine]))
     FeedbackStore(tmp_path).record("a", [TYPED], "up")
     assert [case.expect for case in load_cases(tmp_path / "cases.json")] == [("x",), ()]
+
+
+def test_cases_that_were_set_aside_keep_their_files(tmp_path):
+    FeedbackStore(tmp_path).record("a", [PHOTO], "up")
+    aside = (tmp_path / "cases.json").rename(tmp_path / "january.json")
+    FeedbackStore(tmp_path).record("b", [TYPED], "up")
+    assert load_cases(aside)[0].turns[0].files[0].read_bytes() == RECEIPT.read_bytes()
+
+
+def test_no_press_makes_the_folder_unfit_for_eval(tmp_path):
+    store = FeedbackStore(tmp_path)
+    store.record("a", [TYPED], "up")
+    with pytest.raises(InputError, match="has lost its file"):
+        store.record("b", [SharedTurn(" ", [], "To a voice note that is gone."), TYPED], "up")
+    assert len(load_cases(tmp_path / "cases.json")) == 1
+
+
+def test_the_owners_slip_in_the_listing_is_logged_and_not_shown_to_a_visitor(tmp_path, caplog):
+    store = FeedbackStore(tmp_path)
+    store.record("a", [PHOTO], "up")
+    (tmp_path / "cases.json").write_text("[{,}]")
+    with pytest.raises(InputError, match=r"^Your feedback was not kept\. The server's log says"):
+        store.record("b", [TYPED], "up")
+    assert "cases.json: line 1" in caplog.text and len(stored(tmp_path)) == 2
