@@ -1,7 +1,6 @@
 """The files of a Space. Only what is named here, or by the owner, leaves the machine."""
 
 import re
-import textwrap
 import tomllib
 from collections.abc import Sequence
 from pathlib import Path
@@ -87,11 +86,12 @@ def for_zero_gpu(files: Contents, site: SiteFile | None) -> Contents:
 def _readme(site: SiteFile | None, **settings: object) -> bytes:
     """Its front matter holds the Space's settings."""
     site = site or SiteFile()
+    words = " ".join((site.description or DESCRIPTION).split())
     card = {
         "title": site.title,
         "emoji": "🗣️",
         # The hub refuses a longer one. The page shows it whole.
-        "short_description": textwrap.shorten(site.description or DESCRIPTION, 60, placeholder="…"),
+        "short_description": words if len(words) <= 60 else f"{words[:59]}…",
         "license": "apache-2.0",
     }
     return b"---\n%s---\n\n%s" % (_as_yaml(card | settings), (PROJECT / "README.md").read_bytes())

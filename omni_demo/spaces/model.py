@@ -10,7 +10,7 @@ from typing import get_args, get_type_hints
 import yaml
 
 from omni_demo.engines.choosing import FALLBACK, PREFERRED, profile_for
-from omni_demo.engines.omni.sources import Source, trained_from
+from omni_demo.engines.omni.sources import Source, published_like, trained_from
 from omni_demo.errors import EngineError, InputError
 from omni_demo.hosts.machine import torch_obstacle
 from omni_demo.profiles import BUILT_IN, OmniProfile, Profile, RemoteProfile, kind_of, load_profile
@@ -26,6 +26,7 @@ class SpaceModel:
         self.files: dict[str, bytes] = {}
         self.hub_names: list[str] = []  # what the Space downloads, besides the published models
         self._is_packed = False
+        self._shaped_like: str | None = None  # a published model, whose profile it will get
         self._profile = self._take(model, "model") if model else None
         base_profile = self._take(base, "base") if base else None
         if base and (self._profile or not model):  # this refuses a base with no Omni to go under
@@ -46,7 +47,8 @@ class SpaceModel:
         except EngineError as error:  # a token that may write to the Space may not read the model
             yield f"{self._checkpoint} was not checked. {error}"
             return
-        origin, _ = trained_from(source, self._base)
+        origin, size = trained_from(source, self._base)
+        self._shaped_like = published_like(size)
         self._is_packed = bool(source.quantization)
         if origin not in (self._checkpoint, self._base):
             self._add(origin, "--base")
@@ -81,7 +83,8 @@ class SpaceModel:
     @property
     def _settings(self) -> CommonProfile | None:
         """The profile that it will run with, where that is known."""
-        published = (each for each in _hosted() if each.model in (self._checkpoint, self._base))
+        names = (self._checkpoint, self._base, self._shaped_like)
+        published = (each for each in _hosted() if each.model in names)
         return self._profile or self._base_profile or next(published, None)
 
     def _zero_gpu_obstacle(self) -> str | None:

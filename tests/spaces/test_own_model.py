@@ -176,6 +176,26 @@ def test_what_the_space_could_not_run_is_refused_before_it_is_made(
 
 
 @pytest.mark.parametrize(
+    ("kind", "words"),
+    [("qwen2_5_omni", "non-commercial use only"), ("qwen3_omni_moe", "cannot run on ZeroGPU")],
+)
+def test_a_whole_fine_tune_is_judged_as_the_published_model_of_its_shapes(
+    hub, deploy, checkpoints, kind, words
+):
+    (folder := checkpoints / "ada/tuned").mkdir(parents=True)
+    config = {"model_type": f"{kind}_thinker", "text_config": {"hidden_size": 2048}}
+    (folder / "config.json").write_text(json.dumps(config))
+    save_file({"lm_head.weight": np.zeros(1)}, folder / "model.safetensors")
+    assert words in deploy("ada/omni", "--hardware", "zero-a10g", "--model", "ada/tuned").stderr
+
+
+def test_a_long_description_with_no_spaces_is_shortened_and_not_emptied(hub, deploy, tmp_path):
+    (tmp_path / "site.yaml").write_text(f"format: 1\ndescription: {'鸟' * 70}", "utf-8")
+    deploy("ada/omni", "--site", tmp_path / "site.yaml")
+    assert SpaceCard(hub.files["README.md"].decode()).data.short_description == "鸟" * 59 + "…"
+
+
+@pytest.mark.parametrize(
     ("galleries", "has_presets", "titles"),
     [
         ("[owls.yaml, sound]", True, ["Owls", "Sound", "Gulls"]),
