@@ -109,7 +109,7 @@ def load_galleries(folders: Sequence[Path]) -> tuple[list[Gallery], list[str]]:
     problems: list[str] = []
     for folder in folders:
         try:
-            paths |= {path.resolve(): path for path in _gallery_files(folder)}
+            paths |= {path.resolve(): path for path in _gallery_files(folder.expanduser())}
         except InputError as error:
             problems.append(str(error))
 

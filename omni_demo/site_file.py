@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, Va
 
 from omni_demo.errors import InputError
 from omni_demo.presets import BUILT_IN_GALLERIES, SHIPPED_GALLERIES
-from omni_demo.yaml_files import Entry, File, Words, describe, one_or_many, read_mapping
+from omni_demo.yaml_files import Entry, File, Words, describe, one_or_many, path_meant, read_mapping
 
 BUILT_IN_BY_NAME = {path.stem.partition("-")[2]: path for path in SHIPPED_GALLERIES}
 LOGO_FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "AVIF")  # what browsers show, besides SVG
@@ -34,8 +34,7 @@ def _safe_to_link(address: str) -> str:
 
 def _gallery_named(name: object, info: ValidationInfo) -> Path:
     """A built-in gallery's name, or the path of a gallery or of a folder of them."""
-    folder = (info.context or {}).get("folder", Path())
-    path = BUILT_IN_BY_NAME.get(str(name).lower()) or folder / str(name).replace("\\", "/")
+    path = BUILT_IN_BY_NAME.get(str(name).lower()) or path_meant(name, info)
     if not (name and path.exists()):
         raise ValueError(
             f"there is no file or folder {str(path)!r}. The built-in galleries are "
@@ -65,7 +64,7 @@ def load_site(path: Path | None) -> SiteFile:
     """With no file, Omni Demo's own."""
     if path is None:
         return SiteFile()
-    content = read_mapping(path, as_text=True)
+    content = read_mapping(path := path.expanduser(), as_text=True)
     if content.pop("format", None) != "1":
         raise InputError(f"{path}: format: this version reads site files with `format: 1`.")
     try:

@@ -1,5 +1,6 @@
 """Reading and checking the files that people write: profiles, galleries, site files and cases."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -54,9 +55,15 @@ class Entry(Section):
         return {key: value for key, value in entry.items() if value is not None}
 
 
+def path_meant(typed: object, info: ValidationInfo) -> Path:
+    """From the folder of the file that names it, or from `~`."""
+    folder: Path = (info.context or {}).get("folder", Path())
+    # Path.expanduser would raise for a file that is called `~draft.jpg`.
+    return folder / os.path.expanduser(str(typed).replace("\\", "/"))  # noqa: PTH111
+
+
 def _in_the_folder(typed: Path, info: ValidationInfo) -> Path:
-    folder = (info.context or {}).get("folder", Path())
-    path = folder / str(typed).replace("\\", "/")
+    path = path_meant(typed, info)
     try:
         if path.is_file():
             return path.resolve()

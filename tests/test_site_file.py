@@ -1,4 +1,5 @@
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -34,6 +35,13 @@ def test_a_site_file_keeps_its_words_and_finds_its_files_beside_it(site, tmp_pat
     assert (read.persona, read.voice) == ("no", "Ethan")
     assert read.logo == tmp_path.resolve() / "more/logo.jpg"
     assert read.links == {"Paper": "https://example.org/a?b#c", "Write": "mailto:ada@example.org"}
+
+
+def test_a_path_may_start_at_home(site, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(home := tmp_path.resolve() / "more"))
+    read = site("logo: ~/logo.jpg\ngalleries: ~/owls.yaml")
+    assert (read.logo, read.galleries) == (home / "logo.jpg", (home / "owls.yaml",))
+    assert load_site(Path("~/../site.yaml")) == read
 
 
 def test_a_key_left_out_or_blank_is_as_with_no_file(site):

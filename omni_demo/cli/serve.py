@@ -107,7 +107,7 @@ def serve(
         access=access,
         branding=branding,
         gallery_folders=[*branding.galleries, *(presets or [])],
-        feedback=FeedbackStore(feedback) if feedback else None,
+        feedback=FeedbackStore(feedback.expanduser()) if feedback else None,
         host=host,
         port=port,
         share=share,
