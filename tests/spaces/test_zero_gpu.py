@@ -14,11 +14,13 @@ from gradio_client import Client, handle_file
 from huggingface_hub import SpaceCard
 from playwright.sync_api import expect, sync_playwright
 from uv import find_uv_bin
+from websockets.exceptions import InvalidStatus
 
 from tests.engines.hub import Hub, files_of
 from tests.spaces.zero_gpu import needs_cuda_build, running_scheduler
 from tests.test_install import output_of, supported_pythons
 from tests.web.browser import PHOTO, VIDEO, VOICE, chromium, visiting
+from tests.web.openai.realtime.talking import talking
 from tests.web.servers import as_process, eventually
 
 pytestmark = [
@@ -129,3 +131,5 @@ def test_a_deployed_space_answers_on_each_visitors_own_quota(space, tmp_path):
     assert text and soundfile.info(speech).duration and calls[-1].token == "bob"
     refusal = httpx.post(f"{space.url}v1/chat/completions", json={})
     assert refusal.status_code == 404 and "ZeroGPU" in refusal.text
+    with pytest.raises(InvalidStatus), talking(space):
+        pass

@@ -12,10 +12,13 @@ from gradio_client import Client, handle_file
 from gradio_client.exceptions import AppError
 from playwright.sync_api import expect
 from websockets.exceptions import InvalidStatus
+from websockets.headers import build_authorization_basic
 from websockets.sync.client import connect
 
 from tests.web.browser import PHOTO, VIDEO, VOICE, visiting
 from tests.web.line import connected
+from tests.web.openai.calling import png
+from tests.web.openai.realtime.talking import picture, talking, words_of
 from tests.web.servers import eventually, stop
 from tests.web.ways import WAYS, started
 
@@ -34,10 +37,11 @@ def running(request, tmp_path_factory):
     with started(request.param, tmp_path_factory.mktemp(request.param)) as server:
         eventually(lambda: httpx.get(f"{server.url}health", timeout=60).status_code == 200)
         yield server
-        # An open page keeps no way of starting from stopping, and no file is left.
+        # An open page or call keeps no way of starting from stopping, and no file is left.
         with person(server) as client:
             cookies = "; ".join(f"{name}={value}" for name, value in client.cookies.items())
-        with connected(server, headers={"Cookie": cookies}):
+        headers = {"Cookie": cookies}
+        with connected(server, headers=headers), talking(server, additional_headers=headers):
             stop(server.process)
         assert "engine closed" in server.output()
         assert "Traceback" not in server.output()
@@ -138,6 +142,10 @@ def test_the_apis_are_all_there(running, tmp_path):
     with httpx.Client(base_url=running.url, auth=running.auth, timeout=60) as client:
         assert "A short answer." in client.post("v1/chat/completions", json=question).text
         assert "omni_answers_total" in client.get("metrics").text
+    with talking(
+        running, additional_headers={"Authorization": build_authorization_basic(*running.auth)}
+    ) as talk:
+        assert words_of(talk.ask("Hello?", picture(png()))) == "A short answer."
     program = Client(running.url, auth=running.auth, verbose=False, download_files=tmp_path)
     text, wav, _ = program.predict("What is this?", [handle_file(PHOTO)], api_name="/ask")
     assert (text, soundfile.info(wav).duration) == ("A short answer.", 0.2)

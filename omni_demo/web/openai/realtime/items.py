@@ -23,6 +23,7 @@ MAX_MEDIA_BYTES = 128_000_000  # decoded: 33 minutes of the user's speech
 # A picture and then a spoken question are one turn. An engine never cuts the latest turn to fit,
 # so a camera's stream of pictures must not all join it.
 ITEMS_PER_TURN = 4
+OPENING = "Hello."
 
 
 @dataclass(eq=False)
@@ -122,9 +123,11 @@ def as_asked(items: Sequence[Item], instructions: str, cue: str = "") -> tuple[C
             continue
         for end in reversed(range(len(alike), 0, -ITEMS_PER_TURN)):
             turns.append(_question(alike[max(0, end - ITEMS_PER_TURN) : end]))
+    if turns and turns[0].role == "assistant":  # some chat templates refuse that
+        turns.insert(0, Turn.question(OPENING))
     if not turns or turns[-1].role == "assistant":
         last_word = said.pop().text if said and said[-1].role == "system" else ""
-        turns.append(Turn.question(last_word or cue.strip() or ("Go on." if turns else "Hello.")))
+        turns.append(Turn.question(last_word or cue.strip() or ("Go on." if turns else OPENING)))
     persona = [instructions, *(item.text for item in said if item.role == "system")]
     return Conversation(tuple(turns)), "\n\n".join(filter(None, persona))
 

@@ -39,23 +39,24 @@ class Realtime:
             async with asyncio.TaskGroup() as tasks:
                 delivering = tasks.create_task(outbox.deliver(socket))
                 await self._converse(socket, session, outbox)
+                with suppress(TimeoutError):  # the client may have stopped reading
+                    async with asyncio.timeout(LAST_WORDS_SECONDS):
+                        await outbox.emptied()
+                        await socket.close(GOING_AWAY)
                 delivering.cancel()
-            await socket.close(GOING_AWAY)
         except* WebSocketDisconnect:
             pass  # there is nobody left to tell
         finally:
             self._sessions -= 1
 
     async def _converse(self, socket: WebSocket, session: Session, outbox: Outbox) -> None:
-        """Returns if the server ends the session, once it has said why."""
+        """Returns if the server ends the session, and says why."""
         try:
             async with self._site.engines.until_shutdown(), session:
                 while True:
                     await _handle(await _receive(socket, outbox), session, outbox)
         except (EngineError, Refusal) as error:
             outbox.send_error(error)
-        with suppress(TimeoutError):
-            await asyncio.wait_for(outbox.emptied(), LAST_WORDS_SECONDS)
 
 
 async def _receive(socket: WebSocket, outbox: Outbox) -> str:

@@ -20,6 +20,15 @@ from omni_demo.yaml_files import cause
 
 MAX_VALUES = 200_000  # in one event. Parsed, a tiny value takes many times its bytes
 MAX_PARTS = 100
+# Where the beta's keys have gone. Were they ignored, a telephone's sound would be read as noise.
+MOVED = {
+    "modalities": "output_modalities",
+    "voice": "audio.output.voice",
+    "output_audio_format": "audio.output.format",
+    "input_audio_format": "audio.input.format",
+    "input_audio_transcription": "audio.input.transcription",
+    "turn_detection": "audio.input.turn_detection",
+}
 
 Id = Annotated[str, Field(min_length=1, max_length=200)]
 Model = TypeVar("Model", bound=Object)
@@ -38,7 +47,7 @@ class Pcm(Options):
 
 class G711(Options):
     type: Literal["audio/pcmu", "audio/pcma"]
-    rate: Literal[8000] = Field(8000, exclude=True)
+    rate: Literal[8000] = Field(default=8000, exclude=True)
 
 
 Format = Annotated[Pcm | G711, Field(discriminator="type")]
@@ -51,9 +60,9 @@ class TurnDetection(Options):
 
 class ServerVad(TurnDetection):
     type: Literal["server_vad"] = "server_vad"
-    threshold: float = Field(0.5, ge=0, le=1)
-    prefix_padding_ms: int = Field(300, ge=0, le=10_000)
-    silence_duration_ms: int = Field(500, ge=0, le=10_000)
+    threshold: float = Field(default=0.5, ge=0, le=1)
+    prefix_padding_ms: int = Field(default=300, ge=0, le=10_000)
+    silence_duration_ms: int = Field(default=500, ge=0, le=10_000)
 
 
 class SemanticVad(TurnDetection):
@@ -94,11 +103,13 @@ class Config(Options):
     type: Literal["realtime"] = "realtime"
     model: Id = MODEL  # any name gets the one model that is served
     instructions: str = ""
-    output_modalities: list[Literal["text", "audio"]] = Field(["audio"], min_length=1, max_length=2)
+    output_modalities: list[Literal["text", "audio"]] = Field(
+        default=["audio"], min_length=1, max_length=2
+    )
     max_output_tokens: PositiveInt | Literal["inf"] = "inf"
-    temperature: float | None = Field(None, ge=0, le=2)
+    temperature: float | None = Field(default=None, ge=0, le=2)
     audio: Audio = Audio()
-    tools: list[Any] = Field([], exclude=True)
+    tools: list[Any] = Field(default=[], exclude=True)
     tool_choice: Any = "auto"
 
     @property
@@ -106,6 +117,9 @@ class Config(Options):
         return "audio" in self.output_modalities
 
     def changed(self, changes: Json, place: str) -> "Config":
+        if key := next((key for key in changes if key in MOVED), None):
+            message = f"{place}{key} is the beta's name. Send {place}{MOVED[key]}."
+            raise Refusal(400, message, "unknown_parameter", place + key)
         merged = _merged(self.model_dump() | {"tools": self.tools}, changes)
         config = validated(Config, merged, place)
         if config.tool_choice not in ("auto", "none"):
@@ -159,9 +173,11 @@ class ResponseRequest(Object):
 
     conversation: Literal["auto", "none"] | None = None
     input: list[Annotated[Message | Reference, Field(discriminator="type")]] | None = Field(
-        None, max_length=MAX_PARTS, fail_fast=True
+        default=None, max_length=MAX_PARTS, fail_fast=True
     )
-    metadata: dict[Id, Annotated[str, Field(max_length=512)]] | None = Field(None, max_length=16)
+    metadata: dict[Id, Annotated[str, Field(max_length=512)]] | None = Field(
+        default=None, max_length=16
+    )
 
 
 class ClientEvent(Object):

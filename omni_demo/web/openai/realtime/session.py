@@ -3,12 +3,13 @@
 import asyncio
 import time
 from collections.abc import Sequence
+from functools import partial
 
 from omni_demo.conversation import Answer, Conversation, Settings, Turn
 from omni_demo.early_answer import EarlyAnswer
 from omni_demo.engines.protocol import Engine
 from omni_demo.media import SAMPLE_RATE, Sound
-from omni_demo.turns import Ended, Paused, Resumed, Started, TurnEvent
+from omni_demo.turns import Ended, Paused, Resumed, Started, TurnEvent, transcribed
 from omni_demo.web.openai.audio import voice_named
 from omni_demo.web.openai.completion import Json
 from omni_demo.web.openai.errors import Refusal
@@ -45,7 +46,7 @@ class Session:
         )
         self._history = History()
         limit_s = site.profile.limits.recording_seconds
-        self._buffer = InputBuffer(self._config.audio.input, limit_s, self._words_in)
+        self._buffer = InputBuffer(self._config.audio.input, limit_s, partial(transcribed, engine))
         self._spoken_id: str | None = None  # of the item that the turn under way will become
         self._early = EarlyAnswer()
         self._latest: Response | None = None  # of the conversation
@@ -211,8 +212,10 @@ class Session:
     ) -> None:
         kind = "conversation.item.input_audio_transcription"
         place = {"item_id": item.id, "content_index": index}
+        question = Conversation((Turn.question("", [sound]),))
+        settings = Settings(task="transcribe", language=asked.language)
         try:
-            heard = await self._transcription(sound, asked.language)
+            heard = await Answer.of(self._engine.answer(question, settings))
         except Exception as error:  # noqa: BLE001 - the answer does not need it
             self._outbox.send(f"{kind}.failed", (), **place, **Refusal.of(error).body())
             return
@@ -222,14 +225,6 @@ class Session:
         self._outbox.send(
             f"{kind}.completed", heard.notices, **place, transcript=words, usage=usage
         )
-
-    async def _transcription(self, sound: Sound, language: str | None = None) -> Answer:
-        settings = Settings(task="transcribe", language=language)
-        question = Conversation((Turn.question("", [sound]),))
-        return await Answer.of(self._engine.answer(question, settings))
-
-    async def _words_in(self, sound: Sound) -> str:
-        return (await self._transcription(sound)).text
 
     # Responses
 

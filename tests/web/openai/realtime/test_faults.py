@@ -42,6 +42,7 @@ BAD_EVENTS = [
     ("session.update", {"session": {"type": "transcription"}}, "session.type"),
     ("session.update", {"session": {"max_output_tokens": 0}}, "session.max_output_tokens"),
     ("session.update", {"session": {"instructions": "x" * 100_001}}, "session.instructions"),
+    ("session.update", {"session": {"voice": "ash"}}, "session.voice"),
     ("session.update", {"session": {"tool_choice": "required"}}, "session.tool_choice"),
     (
         "session.update",

@@ -154,7 +154,7 @@ def test_the_model_can_speak_first_and_again(talk, engine):
     assert asked(engine) == [("user", "Greet the caller.")]
     talk.add(message("system", "Say goodbye."))
     talk.respond()
-    assert asked(engine) == [("assistant", "A short answer."), ("user", "Say goodbye.")]
+    assert [text for _, text in asked(engine)] == ["Hello.", "A short answer.", "Say goodbye."]
     assert engine.asked[-1][1].persona == "Be kind."
 
 

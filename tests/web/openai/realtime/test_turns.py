@@ -78,7 +78,7 @@ def test_a_turn_that_may_not_interrupt_is_answered_next(talk, engine):
     go_on.set()
     statuses = [talk.until("response.done")["response"]["status"] for _ in range(2)]
     assert statuses == ["completed"] * 2
-    assert answers(engine)[-1].turns[0].text == "One half, and the other."
+    assert answers(engine)[-1].turns[1].text == "One half, and the other."
 
 
 def test_without_create_response_a_turn_is_only_committed(talk, engine):
