@@ -6,7 +6,6 @@ import re
 import subprocess
 import sys
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -31,6 +30,7 @@ PACKAGES = {
     "livekit": "livekit-plugins-openai==1.8.*",
     "pipecat": "pipecat-ai[openai]==1.15.*",
 }
+RELEASE = pytest.mark.release  # for what needs a large environment, or a further engine
 SAMPLES = SHARED / "samples"
 RECORDINGS = {
     "peaceful night": SAMPLES / "speech/librispeech-533-1066-0008.flac",
@@ -66,7 +66,7 @@ def omni_server(tiny_folder):
         yield server
 
 
-@pytest.fixture(params=["cpu", pytest.param("omni", marks=pytest.mark.release)])
+@pytest.fixture(params=["cpu", pytest.param("omni", marks=RELEASE)])
 def real_server(request):
     server = request.getfixturevalue(f"{request.param}_server")
     server.makes_sense = request.param == "cpu"  # the tiny checkpoint's answers are noise
@@ -122,24 +122,21 @@ def test_the_official_client_talks_shows_a_photo_and_truncates(real_server, sent
         assert re.search("cat|kitten|tabby", last.content[0].transcript.lower())
 
 
-@pytest.fixture(scope="module")
-def python_with(tmp_path_factory):
-    @cache
-    def build(client):
-        uv, venv = find_uv_bin(), tmp_path_factory.mktemp(client)
-        subprocess.run([uv, "venv", "-q", "--python", sys.executable, venv], check=True)
-        subprocess.run([uv, "pip", "install", "-q", "-p", venv, PACKAGES[client]], check=True)
-        return venv / "bin/python"
-
-    return build
-
-
 @pytest.fixture(
-    params=["agents", *(pytest.param(c, marks=pytest.mark.release) for c in ("livekit", "pipecat"))]
+    scope="module",
+    params=[pytest.param(name, marks=[] if name == "agents" else RELEASE) for name in PACKAGES],
 )
-def call_to(request, python_with, tmp_path):
+def program(request, tmp_path_factory):
+    """A framework's, in an environment of its own."""
+    uv, venv = find_uv_bin(), tmp_path_factory.mktemp(request.param)
+    subprocess.run([uv, "venv", "-q", "--python", sys.executable, venv], check=True)
+    subprocess.run([uv, "pip", "install", "-q", "-p", venv, PACKAGES[request.param]], check=True)
+    return venv / "bin/python", PROGRAMS / f"with_{request.param}.py"
+
+
+@pytest.fixture
+def call_to(program, tmp_path):
     """What clients/caller.py reports."""
-    program = python_with(request.param), PROGRAMS / f"with_{request.param}.py"
     files = [tmp_path / f"{number}.pcm" for number in (1, 2)]
     for file, path in zip(files, RECORDINGS.values(), strict=True):
         file.write_bytes(pcm16(recorded(path)))
