@@ -1,5 +1,6 @@
 import errno
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -19,7 +20,7 @@ from omni_demo.web import site
 from omni_demo.web.folders import ServerFolder
 from omni_demo.web.host import NOT_LOADED, EngineHost
 from omni_demo.web.ui import exchanges
-from tests.web.browser import PHOTO, visiting
+from tests.web.browser import PHOTO, VOICE, visiting
 from tests.web.line import connected, give_up_on
 from tests.web.relay import relayed
 from tests.web.scripted import PROFILE, brief, endless
@@ -146,22 +147,27 @@ def test_a_chat_expires_from_disk_once_its_page_has_gone(monkeypatch):
         assert files_of(staying)
 
 
-def test_a_page_that_wakes_to_an_expired_chat_is_told(browser, monkeypatch):
+def test_a_page_that_wakes_to_an_expired_chat_refills_its_box_or_else_says_so(browser, monkeypatch):
+    def sleep_for_an_hour():
+        far.relay.stall()
+        give_up_on(server, *server.site.visits.values())
+        eventually(lambda: not server.site.visits)
+        far.relay.forget()
+        far.relay.resume()
+        far.relay.reset_forgotten()
+
     monkeypatch.setattr(site, "KEEP_SECONDS", 0.2)
     with in_thread() as server, relayed(server) as far, visiting(browser, far.url) as visitor:
-        for sent in (False, True):
-            visitor.attach(PHOTO)
-            if sent:
-                visitor.ask("Hello")
-            visitor.errors.evaluate("(errors) => errors.replaceChildren()")
-            far.relay.stall()
-            give_up_on(server, *server.site.visits.values())
-            eventually(lambda: not server.site.visits)
-            far.relay.forget()
-            far.relay.resume()
-            far.relay.reset_forgotten()
-            expect(visitor.errors).to_contain_text("it expired", timeout=60_000)
-            expect(visitor.exchanges.or_(visitor.chips)).to_have_count(0)
+        visitor.attach(PHOTO)
+        visitor.tab.reload()  # after which the page no longer holds the photo
+        expect(visitor.chips).to_have_count(1)
+        visitor.attach(VOICE)
+        expect(visitor.page.locator("#uploads .chip")).to_have_count(0)
+        sleep_for_an_hour()
+        expect(visitor.errors).to_contain_text("Attach the missing ones again", timeout=60_000)
+        expect(visitor.chips).to_have_text([re.compile(VOICE.name)])
+        visitor.ask("Hello")
+        assert [media.name for media in server.engine.asked[-1][0].turns[0].media] == [VOICE.name]
 
 
 def test_health_answers_head_as_it_answers_get(server):

@@ -60,6 +60,7 @@ def upload_routes(site: Site) -> APIRouter:
                     upload=uploaded - started, decode=time.perf_counter() - uploaded
                 )
                 response.headers["X-Member"] = await asyncio.to_thread(member_of, attachment.path)
+                response.headers["X-Attachment"] = attachment.id
                 visit.attach(attachment)
 
     @router.post("/conversation", status_code=204)

@@ -10,6 +10,7 @@ import * as uploads from "./uploads.js";
 
 const HEADERS = { get "X-Chat"() { return key; } };
 
+const attached = new Map(); // a chip's id → its file, if that went up from this page
 let placeholder;
 let byFinger = false;
 
@@ -61,9 +62,24 @@ export function attach(files) {
   clearErrors();
   const limit = Number($("#limits").dataset.fileBytes);
   for (const file of files) {
-    if (file.size <= limit) upload("attachments", file).then((sent) => sent && offer(sent.getResponseHeader("X-Member"), file));
+    if (file.size <= limit) attachOne(file);
     else showError(`${file.name} is larger than the limit of ${limit.toLocaleString("en")} bytes.`);
   }
+}
+
+async function attachOne(file) {
+  const sent = await upload("attachments", file);
+  if (!sent) return;
+  offer(sent.getResponseHeader("X-Member"), file);
+  attached.set(sent.getResponseHeader("X-Attachment"), file);
+}
+
+/** The server has lost the files in the box. Those that this page still holds go up again. */
+function attachAgain() {
+  const files = JSON.parse(storage.omniInBox ?? "[]").map((id) => attached.get(id));
+  attached.clear();
+  files.filter(Boolean).forEach(attachOne);
+  if (files.includes(undefined)) showError("The server no longer has every file that was in the box. Attach the missing ones again.");
 }
 
 export function upload(route, file) {
@@ -101,7 +117,9 @@ export function setUp() {
 
 on("hello", ({ lost }) => {
   uploads.reconnected();
-  if (lost) handBackUndelivered();
+  if (!lost) return;
+  handBackUndelivered();
+  attachAgain();
 });
 
 on("delivered", ({ ok }) => (ok ? delete storage.omniUnsent : handBackUndelivered()));
@@ -114,5 +132,5 @@ on("draft", ({ html, notices }) => {
   const drawn = [...parse(html).children];
   const chips = drawn.map((chip) => shown.get(chip.dataset.id) ?? withFiles(chip));
   $("#draft").replaceChildren(...chips);
-  storage.omniAttached = String(chips.length > 0);
+  storage.omniInBox = JSON.stringify(chips.map((chip) => chip.dataset.id));
 });

@@ -183,11 +183,10 @@ function openLinkedPreset() {
 
 /** The server loses a chat when it restarts or runs out of room, and an hour after its page has gone. */
 async function resume({ lost }) {
-  const [wasChatting, hadFiles] = [storage.omniChatting, storage.omniAttached].map((held) => lost && held === "true");
+  const wasChatting = lost && storage.omniChatting === "true";
   const restored = await pastChats.restore();
   openLinkedPreset();
   if (wasChatting && !restored) messages.showError("The server no longer has the earlier chat, and it was not brought back.");
-  if (hadFiles) messages.showError("The server no longer has the files that were in the box. Attach them again.");
 }
 
 export async function start(gradio) {
