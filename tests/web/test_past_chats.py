@@ -1,5 +1,6 @@
 """Chats are kept in the visitor's browser, whatever becomes of the tab or the server."""
 
+import io
 import re
 import zipfile
 from itertools import chain
@@ -200,6 +201,9 @@ def test_a_presets_settings_are_saved_with_its_questions(server, engine):
     with connected(server) as line:
         line.upload(archive_of({"format": 1, "exchanges": [exchange]}), route="conversation")
         eventually(lambda: line.state["chat"]["exchanges"])
+        number = line.state["chat"]["latest"]
+        with zipfile.ZipFile(io.BytesIO(line.get(f"preset.zip?number={number}").content)) as saved:
+            assert b"persona: A pirate" in saved.read(saved.namelist()[0])
         line.ask("Go on")
         kept = line.get("versions?since=0&known=0").json()["versions"][-1]["exchanges"]
     assert engine.asked[-1][1].persona == "A pirate"

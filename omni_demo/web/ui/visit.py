@@ -12,7 +12,7 @@ import shutil
 import time
 from collections import deque
 from collections.abc import Coroutine, Iterable, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -43,8 +43,9 @@ class Visit:
     def __init__(self, site: "Site") -> None:
         self.key = secrets.token_urlsafe(32)  # whoever knows it is this chat's owner
         self.folder = site.files.child()
+        offered = Settings(persona=site.branding.persona)
         self.chat: Chat[PageExchange] = Chat(
-            site.engines.engine, site.profile, site.reader, Settings(), RAISE_LENGTH
+            site.engines.engine, site.profile, site.reader, offered, RAISE_LENGTH
         )
         self.draft: list[Attachment] = []
         self.uploads = UploadQueue()
@@ -136,6 +137,8 @@ class Visit:
         self._drop_head_start()
         await self.stop()
         self.chat.exchanges = list(exchanges)
+        for past in self.chat.exchanges:  # for Retry and the bookmark: no file says what they were
+            past.settings = replace(self.chat.settings, **past.question.overrides)
         self.versions.note(self.chat.exchanges, another_chat=True)
         self.redraw()
 
