@@ -36,7 +36,7 @@ def create_app(demo: "Demo") -> Guard:
     sign_in = access.sign_in(site.branding.title)
     app.include_router(sign_in_routes(sign_in))
     app.include_router(openai_routes(site))
-    app.include_router(page_routes(site))
+    app.include_router(page_routes(site, demo.layout_digest()))
     app.include_router(gradio_routes(demo))
     return Guard(app, access, sign_in)
 

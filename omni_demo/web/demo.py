@@ -6,6 +6,7 @@ they travel with the Blocks, so that a plain `demo.launch()` gives the whole pro
 
 import asyncio
 import atexit
+import hashlib
 import html
 import logging
 import os
@@ -78,6 +79,15 @@ class Demo(gr.Blocks):
         self._housekeeping = asyncio.create_task(self.site.keep_house())
         self.files.publish(self.config)
         return create_app(self)
+
+    def layout_digest(self) -> str:
+        """The same after a restart only if a page that was left open is still the right one."""
+        handlers = [handler.name for handler in self.fns.values()]
+        shown = [
+            [component["props"].get(name) for name in ("label", "value", "samples")]
+            for component in self.config["components"]
+        ]
+        return hashlib.sha256(repr((handlers, shown)).encode()).hexdigest()[:16]
 
     # Starting and stopping
 

@@ -135,7 +135,7 @@ def test_settings_reach_the_engine_and_a_reload_keeps_everything(visitor, engine
     page.get_by_label("Persona").fill("A pirate")
     page.get_by_label("number input for Temperature").fill("0.5")
     page.get_by_label("number input for Longest answer").fill("42")
-    page.wait_for_function("sessionStorage.omniSettingValues.endsWith(',42]')")
+    page.wait_for_function("sessionStorage.omniChosen?.endsWith(':42}')")
     page.keyboard.press("Escape")
     chosen = Settings(
         voice="Bo",

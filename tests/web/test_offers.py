@@ -70,7 +70,7 @@ def test_a_text_only_model_shows_its_licence_and_no_control_of_speech(browser):
         page.get_by_label("Persona").fill("A guide")
         expect(page.locator("#settings")).not_to_contain_text("Voice")
         expect(page.locator("#settings")).not_to_contain_text("Speak")
-        page.wait_for_function("sessionStorage.omniSettingValues?.includes('A guide')")
+        page.wait_for_function("sessionStorage.omniChosen?.includes('A guide')")
         visitor.ask("What are these?", PHOTO, VOICE)
         expect(visitor.answer).to_have_text("In writing.")
         expect(

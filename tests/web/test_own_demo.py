@@ -7,6 +7,7 @@ import shlex
 import subprocess
 import sys
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import httpx
 import pytest
@@ -18,9 +19,11 @@ from omni_demo.feedback import FeedbackStore
 from omni_demo.site_file import SiteFile
 from tests.tiny.tuned import write_lora
 from tests.web.browser import PHOTO, VOICE, opened, visiting
+from tests.web.relay import relayed
 from tests.web.scripted import PROFILE
 from tests.web.servers import ROOT, as_process, eventually, in_thread
 from tests.web.test_finish import assert_accessible_and_within_the_screen
+from tests.web.test_past_chats import wait_until_kept
 
 pytestmark = pytest.mark.slow
 ODD = "</title><img src=x onerror=alert(1)> ${1+1} {{7}} `a` & a title that goes on and on"
@@ -152,3 +155,33 @@ def test_the_manual_leads_from_a_lora_to_a_branded_demo_and_on_to_eval(
         page.goto(report.as_uri())
         shown = page.locator("body").text_content()
         assert all(max(re.findall(r"\w+", text), key=len) in shown for text in (old.answer, new))
+
+
+def test_an_open_page_takes_up_what_its_owner_changes_between_starts(browser, tmp_path):
+    Image.new("RGB", (90, 60), "teal").save(logo := tmp_path / "logo.png")
+    os.utime(logo, (0, 0))  # so old that a browser would keep it without asking
+    before = {"branding": SiteFile(logo=logo, persona="A pirate")}
+    after = {"branding": SiteFile(title="Birds", logo=PHOTO, persona="A birder", voice="Bo")}
+    with (
+        in_thread(galleries=[], own=before) as first,
+        in_thread(galleries=[], own=after | {"feedback": FeedbackStore(tmp_path)}) as second,
+        relayed(first) as far,
+        visiting(browser, far.url) as visitor,
+    ):
+        page = visitor.page
+        visitor.press("Settings")
+        page.get_by_label("Hear the sound in videos").uncheck()
+        visitor.ask("Hello")
+        wait_until_kept(visitor, "A short answer.")
+        visitor.box.fill("Go on")
+        far.relay.port = urlsplit(second.url).port
+        far.relay.drop()
+
+        expect(page.locator("h1")).to_have_text("Birds", timeout=60_000)
+        expect(page.locator("#header > img")).to_have_js_property("naturalWidth", 960)
+        visitor.wait_for_answers(1)
+        visitor.box.press("Enter")
+        visitor.wait_for_answers(2)
+        conversation, settings = second.engine.asked[-1]
+        assert [turn.text for turn in conversation.turns] == ["Hello", "A short answer.", "Go on"]
+        assert (settings.persona, settings.voice, settings.hear_videos) == ("A birder", "Bo", False)

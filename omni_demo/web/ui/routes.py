@@ -28,6 +28,7 @@ from omni_demo.web.ui.visit import Visit
 
 STATIC = StaticFiles(directory=Path(__file__).parent / "static")
 ICON = Path(__file__).parent / "static" / "icon.svg"
+ASK_AGAIN = {"Cache-Control": "no-cache"}  # or a new logo, or an upgrade, would mix old and new
 
 
 class Call(BaseModel):
@@ -37,7 +38,7 @@ class Call(BaseModel):
     sample_rate: int = Field(ge=8000, le=192_000)
 
 
-def page_routes(site: Site) -> APIRouter:
+def page_routes(site: Site, layout_digest: str) -> APIRouter:
     router = APIRouter()
     router.include_router(upload_routes(site))
     router.include_router(cover_routes(site))
@@ -52,12 +53,12 @@ def page_routes(site: Site) -> APIRouter:
     async def logo() -> Response:
         path = site.branding.logo or ICON
         # As an attachment: an SVG that is opened by its address would run its scripts.
-        return FileResponse(path, filename=f"logo{path.suffix.lower()}")
+        return FileResponse(path, headers=ASK_AGAIN, filename=f"logo{path.suffix.lower()}")
 
     @router.get("/page/{path:path}")
     async def static(request: Request, path: str) -> Response:
         response = await STATIC.get_response(path, request.scope)
-        response.headers["Cache-Control"] = "no-cache"  # or an upgrade would mix old and new
+        response.headers.update(ASK_AGAIN)
         return response
 
     @router.post("/visit")
@@ -67,7 +68,7 @@ def page_routes(site: Site) -> APIRouter:
         except (EngineError, OSError) as error:
             raise HTTPException(503, explain(error)) from None
         visit.connect(connection := secrets.token_hex(12))
-        return {"key": visit.key, "connection": connection}
+        return {"key": visit.key, "connection": connection, "layout": layout_digest}
 
     @router.post("/visit/here", status_code=204)
     async def here(request: Request, number: int = 0, position: int = 0) -> None:

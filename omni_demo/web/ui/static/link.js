@@ -15,6 +15,7 @@ const place = JSON.parse(storage.omniPlace ?? "{}"); // as Place in feed.py
 let trigger;
 let current;
 let connecting;
+let layout; // the server's digest of the page that it serves
 let expected = 0; // the count of the next news
 let saidHereAt = 0;
 let mayRest = () => false;
@@ -56,6 +57,10 @@ async function connect() {
   const opus = await player.decodesOpus;
   let greeting;
   while (!(greeting = await greet())) await new Promise((resolve) => setTimeout(resolve, RETRY_MS));
+  if ((layout ??= greeting.layout) !== greeting.layout) {
+    location.reload(); // Gradio knows a handler by its number, which may now be another's
+    return giveUp("This demo has changed. Reload to go on.");
+  }
   const lost = key !== "" && key !== greeting.key;
   if (key !== greeting.key) place.serial = 0;
   storage.omniChat = key = greeting.key;
@@ -70,6 +75,12 @@ async function connect() {
   for (const feed of ["follow", "draw"]) send(feed, { place: { ...place, connection: current.id, opus } });
   emit("hello", { lost });
   return current;
+}
+
+/** What it returns never resolves, so nothing connects until a reload. */
+function giveUp(reason) {
+  emit("closed", { reason });
+  return (connecting = new Promise(() => {}));
 }
 
 async function greet() {
@@ -100,8 +111,7 @@ function receive(news) {
 
 on("taken_over", () => {
   current.close();
-  connecting = new Promise(() => {}); // until a reload
-  emit("closed", { reason: "This chat is now open in another tab. Reload to bring it back." });
+  giveUp("This chat is now open in another tab. Reload to bring it back.");
 });
 
 // A browser opens only six connections to a server, for all of its tabs together.

@@ -5,24 +5,32 @@ import { storage } from "./storage.js";
 
 const SETTLE_MS = 200;
 
-let values = JSON.parse(storage.omniSettingValues ?? "[]"); // the voice is the first
+// By each field's place; the voice is the first. Only what the visitor has changed is kept, as the
+// owner's persona, or the model, may be another after a restart.
+let chosen = JSON.parse(storage.omniChosen ?? "{}");
+let offered = [];
 let voices; // known once the engine is ready, and a remote one's may change
 let settling;
 
-export function change(...now) {
-  values = now;
-  storage.omniSettingValues = JSON.stringify(values);
+const isOffered = (place, value) => value === (place ? offered[place] : (voices?.[0] ?? null));
+
+export function change(...values) {
+  chosen = Object.fromEntries([...values.entries()].filter((field) => !isOffered(...field)));
+  storage.omniChosen = JSON.stringify(chosen);
   clearTimeout(settling);
   settling = setTimeout(() => send("configure"), SETTLE_MS);
 }
 
-export const restore = (...defaults) => (values.length === defaults.length ? values : defaults);
+export function restore(...defaults) {
+  offered = defaults;
+  return defaults.map((value, place) => chosen[place] ?? value);
+}
 
 export function offerVoices() {
   return {
     __type__: "update",
     choices: voices.map((name) => [name, name]),
-    value: voices.includes(values[0]) ? values[0] : (voices[0] ?? null),
+    value: voices.includes(chosen[0]) ? chosen[0] : (voices[0] ?? null),
   };
 }
 
