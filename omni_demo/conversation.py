@@ -61,6 +61,8 @@ class Settings:
     speak: bool = True
     max_tokens: int | None = None
     temperature: float | None = None
+    top_p: float | None = None
+    seed: int | None = None  # None draws anew each time
     persona: str = ""
     language: str | None = None  # of a recording to transcribe, in ISO 639. None detects it
     hear_videos: bool = True

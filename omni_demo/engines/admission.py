@@ -15,6 +15,8 @@ from omni_demo.media import Clip, Document, Limits, Media, Picture, Sound
 from omni_demo.media.forms import stills
 from omni_demo.profiles.schema import CommonProfile
 
+LEAST_TOP_P = 1e-6  # keeps the likeliest token alone
+
 
 class Request:
     """What an engine is to answer, with the profile's defaults filled in."""
@@ -31,6 +33,9 @@ class Request:
         self.conversation = as_shown(as_heard(conversation, settings), profile)
         self.max_tokens = profile.max_tokens_for(settings)
         self.temperature = profile.temperature_for(settings)
+        # In the ranges that every sampler takes.
+        self.top_p = None if settings.top_p is None else max(settings.top_p, LEAST_TOP_P)
+        self.seed = None if settings.seed is None else settings.seed % 2**63
         self._deliver = deliver
 
     def emit(self, event: Event) -> None:
@@ -166,6 +171,8 @@ def check_request(conversation: Conversation, settings: Settings, profile: Commo
         math.isfinite(settings.temperature) and 0 <= settings.temperature <= 2
     ):
         raise InputError(f"The temperature must be from 0 to 2, not {settings.temperature}.")
+    if settings.top_p is not None and not 0 <= settings.top_p <= 1:
+        raise InputError(f"top_p must be from 0 to 1, not {settings.top_p}.")
 
 
 def _check_task(turn: Turn, settings: Settings) -> None:

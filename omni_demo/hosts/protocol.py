@@ -41,6 +41,13 @@ class Prompt:
     def __len__(self) -> int:
         return len(self.tokens)
 
+    def then(self, tokens: tuple[int, ...]) -> "Prompt":
+        """As if the model had written these."""
+        positions = self.positions
+        if positions is not None:
+            positions = np.hstack([positions, positions[:, -1:] + 1 + np.arange(len(tokens))])
+        return Prompt(np.append(self.tokens, np.array(tokens, np.int64)), self.pieces, positions)
+
     def fingerprints(self) -> np.ndarray:
         """(tokens,) Where two prompts begin with the same ones, a model computes the same."""
         fingerprints = self.tokens.astype(np.int64)
@@ -58,6 +65,11 @@ class Sampling:
     top_p: float = 1
     repetition_penalty: float = 1
     stop_tokens: tuple[int, ...] = ()
+    seed: int | None = None  # then its draws depend on no other request, and on no cache
+
+
+def generator_for(seed: int | None, device: torch.device) -> torch.Generator | None:
+    return None if seed is None else torch.Generator(device).manual_seed(seed)
 
 
 @dataclass(frozen=True, eq=False)

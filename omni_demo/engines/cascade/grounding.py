@@ -13,7 +13,7 @@ from omni_demo.engines.cascade.intent import LIKELY
 from omni_demo.engines.cascade.loops import SENTENCE
 from omni_demo.engines.cascade.prompt import material
 from omni_demo.engines.cascade.routing import Question
-from omni_demo.engines.cascade.writer import Prompt, Token, Writer, recite, write
+from omni_demo.engines.cascade.writer import Prompt, Sampling, Token, Writer, recite, write
 from omni_demo.engines.small_models.worker import Steps
 from omni_demo.media import Clip
 
@@ -28,7 +28,7 @@ PARTICULAR = re.compile(r"\S*[\d@]\S*|(?<=[a-z,] )[\"']?[A-Z]\w+")  # a figure, 
 
 
 def grounded(
-    writer: Writer, question: Question, prompt: Prompt, max_tokens: int, temperature: float
+    writer: Writer, question: Question, prompt: Prompt, max_tokens: int, sampling: Sampling
 ) -> Steps[Iterator[Token]]:
     """The writer's tokens; or else an admission, where they would be made up."""
     intent = question.intent
@@ -38,7 +38,7 @@ def grounded(
         return recite(writer, f"I don't see any {thing} in the {kind}.")
 
     draft = yield from prompt.read(max_tokens)
-    tokens = write(writer, draft, max_tokens, temperature)
+    tokens = write(writer, draft, max_tokens, sampling)
     if writer.sees or not question.files or intent.words < LIKELY:
         return tokens
     opening = list[Token]()
@@ -71,7 +71,7 @@ def _missing(writer: Writer, question: Question) -> Steps[str | None]:
 
     draft = yield from instead(asked, "There is no").read(THING_TOKENS)
     thing = ""
-    for token in write(writer, draft, THING_TOKENS, temperature=0):
+    for token in write(writer, draft, THING_TOKENS, Sampling()):
         if (thing + token.text).casefold() not in asked.casefold():
             break
         thing += token.text

@@ -19,7 +19,7 @@ from omni_demo.engines.cascade.ocr import Ocr
 from omni_demo.engines.cascade.onnx_writer import OnnxWriter, converter_for
 from omni_demo.engines.cascade.prompt import Lettering, Wording
 from omni_demo.engines.cascade.routing import Question, is_visual, needs_sight, ready_reply
-from omni_demo.engines.cascade.writer import LONG_READ, Prompt, Token, Writer, recite
+from omni_demo.engines.cascade.writer import LONG_READ, Prompt, Sampling, Token, Writer, recite
 from omni_demo.engines.fitting import fit
 from omni_demo.engines.protocol import Progress
 from omni_demo.engines.small_models.checkpoints import fetch_checkpoint, loading
@@ -100,10 +100,9 @@ class Pipeline:
         max_tokens = request.max_tokens
         if prompt:
             max_tokens = min(max_tokens, self.context_tokens - prompt.tokens)
+            sampling = Sampling(request.temperature, request.top_p, request.seed)
             with request.stopwatch.stage("look"):
-                tokens = yield from grounded(
-                    writer, question, prompt, max_tokens, request.temperature
-                )
+                tokens = yield from grounded(writer, question, prompt, max_tokens, sampling)
         else:
             tokens = recite(writer, task.ready_reply)
             if max_tokens == self._profile.max_tokens:  # meant for a model, not for a transcript

@@ -57,13 +57,20 @@ class Token:
     text: str  # empty while a character is incomplete
 
 
-def write(writer: Writer, draft: Draft, max_tokens: int, temperature: float) -> Iterator[Token]:
+@dataclass(frozen=True)
+class Sampling:
+    temperature: float = 0
+    top_p: float | None = None
+    seed: int | None = None
+
+
+def write(writer: Writer, draft: Draft, max_tokens: int, sampling: Sampling) -> Iterator[Token]:
     """The reply, without the token that ends it."""
-    random = np.random.default_rng()
+    random = np.random.default_rng(sampling.seed)
     decoder = DecodeStream(skip_special_tokens=True)
     logits, begun = draft.logits, False
     for remaining in reversed(range(max_tokens)):
-        token = _choose(logits, temperature, random)
+        token = _choose(logits, sampling, random)
         if token in writer.ends:
             return
         text = decoder.step(writer.tokenizer, token) or ""
@@ -82,9 +89,14 @@ def recite(writer: Writer, text: str) -> Iterator[Token]:
         start = max(start, end)  # the bytes of one character all end with it
 
 
-def _choose(logits: np.ndarray, temperature: float, random: np.random.Generator) -> int:
-    if temperature == 0:
+def _choose(logits: np.ndarray, sampling: Sampling, random: np.random.Generator) -> int:
+    if (temperature := sampling.temperature) == 0:
         return int(logits.argmax())
     likely = np.argpartition(logits, -TOP_K)[-TOP_K:]
+    likely = likely[np.argsort(-logits[likely])]
+    if sampling.top_p:
+        chances = np.exp(log_softmax(logits[likely].astype(np.float64) / temperature))
+        likely = likely[chances.cumsum() - chances < sampling.top_p]
+    noise = random.gumbel(size=TOP_K)[: len(likely)]
     # The largest logit after adding Gumbel noise is a draw from the softmax.
-    return int(likely[(logits[likely] + temperature * random.gumbel(size=TOP_K)).argmax()])
+    return int(likely[(logits[likely] + temperature * noise).argmax()])

@@ -26,6 +26,8 @@ class Generation:
     max_tokens: int
     cancelled: threading.Event  # shared by all the generations of one answer
     temperature: float = 0
+    top_p: float | None = None
+    seed: int | None = None
     # Tokens, and then None or an exception.
     outbox: queue.SimpleQueue[Token | Exception | None] = field(default_factory=queue.SimpleQueue)
 
@@ -57,7 +59,12 @@ class Decoder:
         request = HostRequest(
             uuid.uuid4().hex,
             generation.prompt,
-            Sampling(max_tokens=generation.max_tokens, temperature=generation.temperature),
+            Sampling(
+                max_tokens=generation.max_tokens,
+                temperature=generation.temperature,
+                top_p=generation.top_p or 1,
+                seed=generation.seed,
+            ),
             wants_logprobs=True,
             adapter=self._adapter if generation.prompt.pieces else None,  # on for sound alone
         )

@@ -42,7 +42,6 @@ class Pipeline:
         self._transcriber = transcriber
         self._context_tokens = profile.context_tokens
         self._max_tokens = request.max_tokens
-        self._temperature = request.temperature
         # Each recording's words, by its digest. Until it is heard, it counts as one word.
         self._words: dict[str, str] = defaultdict(lambda: "a")
 
@@ -101,7 +100,10 @@ class Pipeline:
 
     def _write(self, prompt: Prompt) -> Generator[Event, None, Written]:
         max_tokens = min(self._max_tokens, self._context_tokens - len(prompt))
-        generation = Generation(prompt, max_tokens, self._transcriber.cancelled, self._temperature)
+        request, cancelled = self._request, self._transcriber.cancelled
+        generation = Generation(
+            prompt, max_tokens, cancelled, request.temperature, request.top_p, request.seed
+        )
         stream, tokens, logprobs = DecodeStream(skip_special_tokens=True), [], []
         for token in self._transcriber.decoder.submit(generation):
             tokens.append(token.id)

@@ -49,8 +49,10 @@ class ContextBudget:
             )
             for clip in filter(items.is_time_lapse, latest.turns[0].media)
         ]
-        left = (self._context - self._count(given) - self._fixed) // self._per_token
-        return given, notices, min(self.max_tokens, left)
+        return given, notices, min(self.max_tokens, self.reply_room(given))
+
+    def reply_room(self, conversation: Conversation) -> int:
+        return (self._context - self._count(conversation) - self._fixed) // self._per_token
 
     def _count(self, conversation: Conversation) -> int:
         return self._prompter.count(conversation, self._persona)

@@ -10,7 +10,7 @@ from functools import partial
 
 import numpy as np
 
-from omni_demo.conversation import Conversation, Event, Notice, Settings, Turn
+from omni_demo.conversation import Conversation, Event, Notice, Settings, Text, Turn
 from omni_demo.engines.admission import Admission, Reply, Request
 from omni_demo.engines.omni.context_budget import ContextBudget
 from omni_demo.engines.omni.families import CODE, open_checkpoint
@@ -21,14 +21,19 @@ from omni_demo.engines.omni.transcript_fallback import hearable
 from omni_demo.engines.protocol import Abilities, Progress, no_progress
 from omni_demo.engines.relay import Emit, in_thread
 from omni_demo.engines.speech.language import Language
+from omni_demo.engines.speech.segments import within
 from omni_demo.engines.speech.transcription import WhisperOnDemand
-from omni_demo.errors import EngineError, InputError
+from omni_demo.errors import EngineError, InputError, TooLongError
 from omni_demo.hosts.loop import could_not_start
 from omni_demo.hosts.machine import check_machine, vllm_obstacle
 from omni_demo.hosts.memory import cannot_run, fitted_plan
+from omni_demo.hosts.protocol import Prompt
 from omni_demo.hosts.torch.device import device_for
 from omni_demo.media import SAMPLE_RATE, Clip, Sound
 from omni_demo.profiles.schema import OmniProfile
+
+READ_ALOUD = "Repeat this text word for word, and say nothing else:\n\n"
+PASSAGE_CHARACTERS = 500  # of a given text, said in one go: about as long as a usual answer
 
 log = logging.getLogger(__name__)
 
@@ -87,7 +92,11 @@ class OmniEngine:
 
     def answer(self, conversation: Conversation, settings: Settings) -> AsyncGenerator[Event, None]:
         return self.admission.answer(
-            conversation, settings, self._respond, transcribe=self._whisper.transcribe
+            conversation,
+            settings,
+            self._respond,
+            transcribe=self._whisper.transcribe,
+            say=self._say,
         )
 
     def close(self) -> None:
@@ -112,6 +121,8 @@ class OmniEngine:
                 prompt=prompt,
                 max_tokens=1 if prefill_only else max_tokens,
                 temperature=request.temperature,
+                top_p=request.top_p,
+                seed=request.seed,
                 voice=voice,
                 trace=settings.trace,
                 prefill_only=prefill_only,
@@ -120,19 +131,53 @@ class OmniEngine:
             await self._run(job, emit)
         if job.finish == "length" and max_tokens < request.max_tokens:
             emit(Notice(f"The context had room for only {max_tokens} tokens of answer."))
-        if voice is not None and await asyncio.to_thread(self._is_foreign, job.tokens):
-            emit(Notice(f"{voice} was not trained to speak this language, and may garble it."))
+        if voice is not None:
+            await self._tell_if_foreign(self._prompter.tokenizer.decode(job.tokens), voice, emit)
         sizes = self._prompter.items.sizes(given.turns[-1].media)
         return Reply(given, len(prompt), len(job.tokens), job.finish or "stop", sizes)
+
+    async def _say(self, request: Request) -> Reply:
+        """The talker needs the thinker's rows, so the text becomes the reply to READ_ALOUD."""
+        voice, emit = request.reader(self.abilities.voices), request.emit
+        text = request.conversation.turns[-1].text
+        emit(Text(text))
+        await self._tell_if_foreign(text, voice, emit)
+        prompt_tokens = reply_tokens = 0
+        async with self.admission.queue.place:
+            for passage in filter(None, within(text, PASSAGE_CHARACTERS)):
+                prompt, script = await asyncio.to_thread(self._lay_out_script, passage)
+                job = Job(
+                    prompt=prompt,
+                    script=script,
+                    max_tokens=len(script),
+                    temperature=0,
+                    seed=request.seed,
+                    voice=voice,
+                    trace=request.settings.trace,
+                    stopwatch=request.stopwatch,
+                )
+                await self._run(job, emit)
+                prompt_tokens += len(prompt)
+                reply_tokens += len(script)
+        return Reply(request.conversation, prompt_tokens, reply_tokens, "stop")
+
+    def _lay_out_script(self, text: str) -> tuple[Prompt, tuple[int, ...]]:
+        script = tuple(self._prompter.tokenizer.encode(text, add_special_tokens=False).ids)
+        asked = Conversation((Turn.question(READ_ALOUD + text),))
+        budget = ContextBudget(self._profile, self._prompter, Settings())
+        if budget.reply_room(asked) < len(script):
+            raise TooLongError("The model's context is too small to say this. Send shorter texts.")
+        return self._prompter.build(asked, persona=""), script
 
     async def _run(self, job: Job, emit: Emit) -> None:
         """The one part of an answer that needs the device."""
         scheduler = self._scheduler or await asyncio.to_thread(self._started, no_progress)
         await scheduler.run(job, emit)
 
-    def _is_foreign(self, tokens: list[int]) -> bool:
-        text, spoken = self._prompter.tokenizer.decode(tokens), self._profile.spoken_languages
-        return bool(spoken) and all(Language(code, "", "").is_foreign(text) for code in spoken)
+    async def _tell_if_foreign(self, text: str, voice: str, emit: Emit) -> None:
+        spoken = [Language(code, "", "") for code in self._profile.spoken_languages]
+        if spoken and await asyncio.to_thread(all, (one.is_foreign(text) for one in spoken)):
+            emit(Notice(f"{voice} was not trained to speak this language, and may garble it."))
 
     def _started(self, progress: Progress) -> Scheduler:
         with self._starting:

@@ -35,6 +35,9 @@ class Job:
     prompt: Prompt
     max_tokens: int
     temperature: float
+    top_p: float | None = None  # of the thinker, in place of the profile's
+    seed: int | None = None
+    script: tuple[int, ...] = ()  # the reply, if the thinker is only to read it for its rows
     voice: str | None  # None for an answer in text alone
     trace: bool = False
     prefill_only: bool = False  # only fills the caches: stops at the first code

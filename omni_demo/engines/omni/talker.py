@@ -127,6 +127,7 @@ class Talker(ABC, Generic[TalkingT]):
             top_p=stage.top_p,
             repetition_penalty=stage.repetition_penalty,
             stop_tokens=self._stop_codes,
+            seed=job.seed,
         )
         self.host.add(HostRequest(job.id, prompt, sampling, rows, wants_hidden, job.trace))
         self._talking[job.id] = talking

@@ -49,20 +49,25 @@ class Thinker(ABC):
         self._writing: dict[str, _Writing] = {}
 
     def start(self, job: Job) -> None:
+        """A script is read along with the prompt, which gives the rows that writing it would."""
+        prompt = job.prompt.then(job.script)
+        job.tokens += job.script
+        to_write = job.max_tokens - len(job.script)
         sampling = Sampling(
-            max_tokens=job.max_tokens + 1,  # the last token is read too: its row may need that
+            max_tokens=to_write + 1,  # the last token is read too: its row may need that
             temperature=job.temperature,
             top_k=self._stage.top_k,
-            top_p=self._stage.top_p,
+            top_p=job.top_p or self._stage.top_p,
             repetition_penalty=self._stage.repetition_penalty,
             stop_tokens=self._prompter.stop_tokens,
+            seed=job.seed,
         )
         self.host.add(
             HostRequest(
-                job.id, job.prompt, sampling, wants_hidden=bool(job.voice), wants_logprobs=job.trace
+                job.id, prompt, sampling, wants_hidden=bool(job.voice), wants_logprobs=job.trace
             )
         )
-        embedded = np.concatenate([job.prompt.tokens, np.zeros(job.max_tokens, np.int64)])
+        embedded = np.concatenate([prompt.tokens, np.zeros(to_write, np.int64)])
         for piece in job.prompt.pieces:
             embedded[piece.span] = NO_EMBEDDING
         self._writing[job.id] = _Writing(job, embedded, job.stopwatch.now())
@@ -94,7 +99,7 @@ class Thinker(ABC):
         job = writing.job
         if output.token is None:
             return None
-        if not job.tokens:
+        if len(job.tokens) == len(job.script):
             job.stopwatch.add("read", writing.since_s)
             writing.since_s = job.stopwatch.now()
         if output.finish:  # its token is the stop token, or the one too many

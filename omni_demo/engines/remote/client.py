@@ -10,10 +10,13 @@ import textwrap
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from http import HTTPStatus
+from typing import TypeVar
 
 import httpx2
 from pydantic import ValidationError
 
+from omni_demo.conversation import Notice
+from omni_demo.engines.relay import Emit
 from omni_demo.engines.remote.response import (
     BROKEN,
     NOT_AN_API,
@@ -22,7 +25,9 @@ from omni_demo.engines.remote.response import (
     Model,
     Models,
     Problem,
+    SpeechChunk,
     VoiceList,
+    pcm_speech,
 )
 from omni_demo.errors import BusyError, EngineError, InputError, OmniError, TooLongError
 from omni_demo.profiles.schema import RemoteProfile
@@ -31,6 +36,8 @@ MAX_EVENT_BYTES = 16_000_000  # four minutes of speech in one piece
 SERVER_VOICE = "Default"
 # How vLLM refuses a prompt of too many tokens, or of too many files.
 OVERFLOW = re.compile(r"maximum (context|model) length|At most \d+ \w+\(s\)")
+
+AnyChunk = TypeVar("AnyChunk", bound=Chunk)
 
 logger = logging.getLogger(__name__)
 
@@ -114,17 +121,35 @@ class Connection:
             "chat/completions", method="POST", content=body, max_event_size=MAX_EVENT_BYTES
         ) as source:
             await _check(source.response)
-            yield _chunks(source)
+            yield _chunks(source, Chunk)
+
+    async def say(self, text: str, voice: str, emit: Emit) -> None:
+        """Only of our own server."""
+        body = {"input": text, "voice": voice, "response_format": "pcm", "stream_format": "sse"}
+        told: list[str] = []
+        async with self._client.sse(
+            "audio/speech", method="POST", json=body, max_event_size=MAX_EVENT_BYTES
+        ) as source:
+            await _check(source.response)
+            async for chunk in _chunks(source, SpeechChunk):
+                for notice in chunk.notices[len(told) :]:
+                    told.append(notice)
+                    emit(Notice(notice))
+                if chunk.audio:
+                    emit(pcm_speech(chunk.audio))
+                if chunk.type == "speech.audio.done":
+                    return
+        raise EngineError(BROKEN)
 
 
-async def _chunks(source: httpx2.EventSource) -> AsyncIterator[Chunk]:
+async def _chunks(source: httpx2.EventSource, kind: type[AnyChunk]) -> AsyncIterator[AnyChunk]:
     has_begun = False
     async for event in source:
         if event.data == "[DONE]":
             return
         if not event.data:
             continue
-        chunk = Chunk.model_validate_json(event.data)
+        chunk = kind.model_validate_json(event.data)
         if error := chunk.error:
             if not has_begun and OVERFLOW.search(error.message):  # vLLM may say so only now
                 raise _failure(HTTPStatus.BAD_REQUEST, _words(error))

@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
-from omni_demo.conversation import Conversation, Event, Notice, Part, Settings, Speech, Turn
+from omni_demo.conversation import Conversation, Event, Notice, Part, Settings, Speech, Text, Turn
 from omni_demo.engines.admission import Admission, Reply, Request
 from omni_demo.engines.fitting import fit
 from omni_demo.engines.protocol import Abilities, Progress
@@ -15,10 +15,11 @@ from omni_demo.engines.remote.request import message, request_body
 from omni_demo.engines.remote.response import Chunk, Model, StreamReader
 from omni_demo.engines.small_models.worker import Worker
 from omni_demo.engines.speech.narrator import narrated
+from omni_demo.engines.speech.saying import say
 from omni_demo.engines.speech.transcription import WhisperOnDemand
 from omni_demo.engines.speech.vad import with_emptiness_told
 from omni_demo.engines.speech.voices import load_voices
-from omni_demo.errors import OmniError, TooLongError
+from omni_demo.errors import InputError, OmniError, TooLongError
 from omni_demo.media import Clip, Document, Media
 from omni_demo.profiles.schema import RemoteProfile
 
@@ -52,7 +53,11 @@ class RemoteEngine:
 
     def answer(self, conversation: Conversation, settings: Settings) -> AsyncGenerator[Event, None]:
         return self.admission.answer(
-            conversation, settings, self._respond, transcribe=self._whisper.transcribe
+            conversation,
+            settings,
+            self._respond,
+            transcribe=self._whisper.transcribe,
+            say=self._say,
         )
 
     def close(self) -> None:
@@ -93,6 +98,24 @@ class RemoteEngine:
         if voice == SERVER_VOICE and request.stopwatch.timings().first_sound_s is None:
             request.emit(Notice("The model's server sent no speech for this answer."))
         return reply
+
+    async def _say(self, request: Request) -> Reply:
+        text = request.conversation.turns[-1].text
+        async with self.admission.queue.place, self._client.connect() as connection:
+            self._meet(model := await connection.model())
+            voice = request.reader(self.abilities.voices)
+            if model.is_ours and voice in model.voices:
+                request.emit(Text(text))
+                await connection.say(text, voice, request.emit)
+                return Reply(request.conversation, 0, 0, "stop")
+        if voice == SERVER_VOICE and self._voices:
+            voice = next(iter(self._voices))
+            request.emit(Notice(f"The server's voice only answers, so {voice} says the text."))
+        if voice not in self._voices:
+            raise InputError(
+                "The model's server cannot say a given text. Give the profile `voices` of its own."
+            )
+        return await self._worker.run(say(request, self._voices[voice]), request.emit)
 
 
 @dataclass(frozen=True)

@@ -51,6 +51,8 @@ def request_body(
         "stream": True,
         "stream_options": stream_options,
     }
+    chosen = {"top_p": request.top_p, "seed": request.seed}
+    body |= {key: value for key, value in chosen.items() if value is not None}
     if not model.is_ours:
         body["max_tokens"] = request.max_tokens  # the only name that vLLM-Omni reads
         stream_options["continuous_usage_stats"] = True  # the first chunk counts the prompt

@@ -93,6 +93,14 @@ class Chunk(BaseModel):
     error: Problem | None = None
 
 
+class SpeechChunk(Chunk):
+    """An event of our own server's /v1/audio/speech."""
+
+    type: str = ""
+    audio: Base64Bytes = b""
+    notices: list[str] = []
+
+
 class StreamReader:
     """Turns the chunks of one answer into events, and keeps how it ended."""
 
@@ -137,8 +145,11 @@ def _text_and_speech(delta: Delta, speed: float | None) -> Iterator[Text | Speec
     audio = delta.audio or Audio()
     yield from (Text(text) for text in (delta.content, delta.refusal, audio.transcript) if text)
     if audio.data:
-        samples = (np.frombuffer(audio.data, "<i2") / 32768).astype(np.float32)
-        yield Speech(samples, PCM_RATE, speed)
+        yield pcm_speech(audio.data, speed)
+
+
+def pcm_speech(pcm: bytes, speed: float | None = None) -> Speech:
+    return Speech((np.frombuffer(pcm, "<i2") / 32768).astype(np.float32), PCM_RATE, speed)
 
 
 def _wav_speech(content: str | None) -> Iterator[Speech]:

@@ -17,7 +17,7 @@ from omni_demo.media import SAMPLE_RATE
 
 LONGEST_CHARACTERS = 84  # two lines of a subtitle
 # Of speaking time: how far from its estimate a sentence's end is looked for.
-REACH = 3 * SAMPLE_RATE // 2
+LEAST_REACH, MOST_REACH = SAMPLE_RATE // 2, 3 * SAMPLE_RATE // 2
 PAUSE_WEIGHT = 3  # a pause that is longer by 1 s may be 3 s further away
 
 _NO_TITLE = "".join(rf"(?<!\b{short}\.)" for short in ("[A-Z]", *TITLES))
@@ -31,12 +31,12 @@ def sentences(text: str) -> list[str]:
 
 
 def within(text: str, characters: int) -> Iterator[str]:
-    """Halved until it fits: at a clause's end if there is one, or else between words."""
+    """Halved until it fits: at the end of a sentence, or else of a clause or a word."""
     if len(text) <= characters:
         yield text.strip()
         return
     middle = len(text) // 2
-    for pattern in (_CLAUSE_END, _SPACE):
+    for pattern in (_SENTENCE_END, _CLAUSE_END, _SPACE):
         if cuts := [at.end() for at in pattern.finditer(text, middle // 2, 3 * middle // 2)]:
             middle = min(cuts, key=lambda cut: abs(cut - len(text) // 2))
             break
@@ -60,11 +60,11 @@ def timed(text: str, utterances: Sequence[range]) -> Iterator[tuple[str, range]]
     start = 0
     for number, piece in enumerate(pieces):
         end = start + int(ends[-1] - start) * letters[number] // sum(letters[number:])
-        reach = min(REACH, (end - start) // 2, (ends[-1] - end) // 2)
+        reach = np.clip(min(end - start, ends[-1] - end) // 2, LEAST_REACH, MOST_REACH)
         near = {
             int(at): PAUSE_WEIGHT * pause - abs(at - end)
             for at, pause in zip(ends, pauses, strict=False)
-            if abs(at - end) <= reach
+            if at > start and end < ends[-1] and abs(at - end) <= reach
         }
         end = max(near, key=near.__getitem__, default=end)
         yield piece, range(sample(start, 1), sample(end, 0))

@@ -69,7 +69,8 @@ class TorchHost:
 
         # These kernels are queued while the device is still at the forward pass.
         logits = self.model.logits(last).float()
-        chosen = sample(logits, sequence.seen, request.sampling, self._generator)
+        generator = sequence.generator or self._generator
+        chosen = sample(logits, sequence.seen, request.sampling, generator)
         token, finish = sequence.append(chosen)
         logprob = float(logits.log_softmax(0)[token]) if request.wants_logprobs else None
         if finish:

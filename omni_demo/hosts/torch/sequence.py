@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from omni_demo.hosts.protocol import Finish, HostRequest, Piece
+from omni_demo.hosts.protocol import Finish, HostRequest, Piece, generator_for
 from omni_demo.hosts.torch.device import on_device
 from omni_demo.hosts.torch.modeling import Model
 
@@ -15,6 +15,7 @@ class Sequence:
         self.request, self._model = request, model
         self.length = len(prompt)  # of the prompt and what has been sampled
         self.computed = 0
+        self.generator = generator_for(request.sampling.seed, model.device)
         self._longest = min(len(prompt) + request.sampling.max_tokens, context_tokens)
 
         reply = np.arange(self._longest - len(prompt))

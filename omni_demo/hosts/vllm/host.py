@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,7 @@ from vllm.multimodal.inputs import (
 from vllm.sampling_params import RequestOutputKind
 from vllm.v1.worker import workspace
 
-from omni_demo.hosts.protocol import HostRequest, Output
+from omni_demo.hosts.protocol import HostRequest, Output, generator_for
 from omni_demo.hosts.vllm.modeling import packed
 from omni_demo.hosts.vllm.scheduler import Work
 from omni_demo.hosts.vllm.startup import BLOCK_TOKENS, start_engine, stop_engine
@@ -46,6 +46,8 @@ class _Rows:
 class _Running:
     request: HostRequest
     length: int  # of the prompt and what has been sampled
+    own_id: str  # vLLM's
+    generator: torch.Generator | None
     hidden_given: int = 0
 
 
@@ -64,6 +66,8 @@ class VllmHost:
         self.device: torch.device = worker.model_runner.device
         self.scheduler = self._engine.engine_core.engine_core.scheduler
         self.scheduler.may_run, self.scheduler.on_scheduled = self._may_run, self._before_forward
+        self._runner = worker.model_runner
+        self._runner.sampler.register_forward_pre_hook(self._before_sampling, with_kwargs=True)
         self.running: dict[str, _Running] = {}
         self._rows: dict[str, _Rows] = {}
         self._prefill = True
@@ -82,7 +86,8 @@ class VllmHost:
         own_id = self._engine.add_request(
             request.id, self._engine_input(request), _params(request), lora_request=lora
         )
-        self.running[request.id] = _Running(request, len(request.prompt))
+        generator = generator_for(request.sampling.seed, self.device)
+        self.running[request.id] = _Running(request, len(request.prompt), own_id, generator)
         if request.input_rows and rows:
             self._rows[request.id] = rows
             _key_by(request.input_rows.fingerprints, self.scheduler.requests[own_id].block_hashes)
@@ -115,7 +120,7 @@ class VllmHost:
     def close(self) -> None:
         stop_engine(self._engine)
         self._rows.clear()
-        del self._engine, self._workspace, self.model
+        del self._engine, self._runner, self._workspace, self.model
 
     def _engine_input(self, request: HostRequest) -> Any:
         """The prompt in the form that vLLM's own processor would hand to the engine."""
@@ -172,6 +177,20 @@ class VllmHost:
             placed = self._on_device(np.vstack(places))  # (tokens, slot + 3 positions)
             self.model.row_by_slot[placed[:, 0]] = torch.cat(rows)
             self.model.position_by_slot[placed[:, 0]] = placed[:, 1:]
+
+    def _before_sampling(self, _: object, positional: Any, named: dict[str, Any]) -> None:
+        """Give the sampler the generators of the seeded requests whose token is due.
+
+        vLLM's own `seed` also draws for each chunk of a prompt, and then winds the generator back.
+        On a CPU that raises, and the engine is dead.
+        """
+        generators = {
+            self._runner.input_batch.req_id_to_index[running.own_id]: running.generator
+            for work in self._scheduled
+            if (running := self.running[work.request_id]).generator and work.end == running.length
+        }
+        if generators:
+            named["sampling_metadata"] = replace(named["sampling_metadata"], generators=generators)
 
     def _new_hidden(self) -> dict[str, torch.Tensor]:
         """Copy out the step's hidden states, and those of a cache hit, before slots are reused."""

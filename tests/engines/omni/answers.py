@@ -9,9 +9,11 @@ import numpy as np
 
 from omni_demo.conversation import Answer, Settings
 from omni_demo.engines.loading import load_engine
+from omni_demo.engines.omni.engine import READ_ALOUD
 from omni_demo.engines.omni.families import open_checkpoint
 from omni_demo.hosts.torch.host import TorchHost
 from omni_demo.measure.omni_reference import OmniReference
+from tests.engines.omni.inputs import asking
 
 MAX_TOKENS = 8
 LOGPROB_BOUND = 1e-4
@@ -68,6 +70,26 @@ def assert_matches(got, reference, conversation, max_tokens=MAX_TOKENS, voice="C
     assert got.done.prompt_tokens == len(thought.prompt_rows)
     assert_same_choices(got.trace("thinker"), thought.reply)
     assert_same_choices(got.trace("talker"), reference.talk(thought, voice))
+
+
+def to_say(reference, text):
+    """What the thinker is asked for a text that it must say, and the text's tokens."""
+    return asking(text=READ_ALOUD + text), reference.processor.tokenizer.encode(text)
+
+
+async def assert_seed_holds(engine, step_tokens):
+    """First with a prompt that is read in chunks, and then from the cache, beside others."""
+    question, talker = asking(text="seed " * (step_tokens // 4)), engine.pipeline.talker
+    drawing = talker._stage.model_copy(update={"temperature": 1})
+    with patch.object(talker, "_stage", drawing):
+        alone = await answer(engine, question, 4, temperature=1.5, seed=-1)
+        other, again, _ = await asyncio.gather(
+            *(answer(engine, question, 4, temperature=1.5, seed=seed) for seed in (2, -1, None))
+        )
+    assert alone.done.prompt_tokens > step_tokens
+    assert again.text == alone.text != other.text
+    assert again.trace("talker").rows.tolist() == alone.trace("talker").rows.tolist()
+    np.testing.assert_allclose(again.samples, alone.samples, atol=1e-3)
 
 
 def changed(profile, **changes):

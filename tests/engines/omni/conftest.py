@@ -42,6 +42,11 @@ def torch_engine(profile):
         yield engine
 
 
+@pytest.fixture(params=["vllm", pytest.param("torch", marks=pytest.mark.slow)])
+def hosted(request):
+    return request.getfixturevalue({"vllm": "engine", "torch": "torch_engine"}[request.param])
+
+
 @pytest.fixture(scope="package", autouse=True)
 def one_thread():
     """At tiny size a second thread only waits, and on a busy machine it waits for long."""

@@ -35,11 +35,6 @@ CASES = {
 }
 
 
-@pytest.fixture(params=["vllm", pytest.param("torch", marks=pytest.mark.slow)])
-def hosted(request):
-    return request.getfixturevalue({"vllm": "engine", "torch": "torch_engine"}[request.param])
-
-
 QUICK_CASES = ("text", "picture", "sound+silent+sounding", "frames far apart", "one frame")
 
 

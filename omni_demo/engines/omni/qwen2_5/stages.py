@@ -80,12 +80,13 @@ class Qwen25Talker(Talker[Talking]):
         self._add(Talking(job), self._own_prompt(job.prompt), talker_inputs)
 
     def _supply(self, talking: Talking, rows: Tensor) -> None:
-        """The prompt's rows and the reply's never come in one call."""
+        """The voice's row goes between the prompt's and the reply's."""
         job = talking.job
         assert job.voice
+        if 0 <= talking.reply_rows < len(rows):
+            at = len(rows) - talking.reply_rows
+            rows = torch.cat([rows[:at], self._voice_rows[job.voice], rows[at:]])
         self.host.supply(job.id, rows)
-        if talking.reply_rows == 0:
-            self.host.supply(job.id, self._voice_rows[job.voice])
 
     def _supply_end(self, talking: Talking) -> None:
         self.host.supply(talking.job.id, self._ending_rows, last=True)

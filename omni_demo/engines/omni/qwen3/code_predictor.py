@@ -1,6 +1,6 @@
 """The talker makes a frame's first code. This makes the other 15, in one CUDA graph."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -59,14 +59,20 @@ class CodePredictor:
                 self._capture_graphs()
 
     @torch.inference_mode()
-    def __call__(self, hidden: Tensor, first: Tensor) -> tuple[Tensor, Tensor]:
+    def __call__(
+        self, hidden: Tensor, first: Tensor, generators: Sequence[torch.Generator | None] = ()
+    ) -> tuple[Tensor, Tensor]:
         """From the talker's last hidden states, (rows, width), and the codes it chose, (rows,).
 
         Returns the frames, (rows, 16), and the sum of the 15 new codes' embeddings, (rows, width).
-        Both last until the next call.
+        Both last until the next call. A row that has a generator draws from that alone.
         """
         hidden = hidden.to(self._first_embedding.dtype)
-        codes, embedded = self._predict(hidden, first, self._noise(len(first)))
+        noise = self._noise(len(first))
+        for row, generator in enumerate(generators):
+            if generator:
+                noise[row].exponential_(generator=generator)
+        codes, embedded = self._predict(hidden, first, noise)
         return codes, embedded
 
     def _all_passes(self, hidden: Tensor, first: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:

@@ -37,7 +37,7 @@ from omni_demo.engines.omni.qwen3.code_predictor import CodePredictor
 from omni_demo.engines.omni.talker import EmbedText, Talker, Talking
 from omni_demo.engines.omni.thinker import Thinker
 from omni_demo.hosts.memory import Plan
-from omni_demo.hosts.protocol import Host, InputRows, Output, Prompt
+from omni_demo.hosts.protocol import Host, InputRows, Output, Prompt, generator_for
 from omni_demo.profiles.schema import OmniProfile
 
 
@@ -60,6 +60,7 @@ class Qwen3Thinker(Thinker):
 class _Talking(Talking):
     is_read: np.ndarray  # (prompt,) by the talker
     is_media: np.ndarray  # (prompt,)
+    generator: torch.Generator | None  # for the code predictor, if the job has a seed
     text: deque[Tensor] = field(default_factory=deque)  # (1, width) each, that wait for a frame
     text_has_ended: bool = False
     # (1, width) The last frame's other 15 embeddings, summed, while they wait for a row of text.
@@ -131,7 +132,10 @@ class Qwen3Talker(Talker[_Talking]):
             most=len(own) + self._stage.max_codes(job.max_tokens),
             fingerprints=_with_what_came_before(prompt.fingerprints(), starts)[is_read],
         )
-        self._add(_Talking(job, is_read=is_read, is_media=is_media), own, rows, wants_hidden=True)
+        # Another seed than the talker's, whose draws it would otherwise repeat.
+        generator = generator_for(None if job.seed is None else job.seed ^ 1, self.host.device)
+        talking = _Talking(job, is_read=is_read, is_media=is_media, generator=generator)
+        self._add(talking, own, rows, wants_hidden=True)
 
     def close(self) -> None:
         super().close()
@@ -165,7 +169,8 @@ class Qwen3Talker(Talker[_Talking]):
             return []
         hidden = torch.stack([one.hidden[-1] for one in outputs if one.hidden is not None])
         first = _on(hidden.device, np.array([one.token for one in outputs]))
-        frames, rests = self.predictor(hidden, first)  # (batch, 16) and (batch, width)
+        generators = [self._talking[one.request_id].generator for one in outputs]
+        frames, rests = self.predictor(hidden, first, generators)  # (batch, 16) and (batch, width)
         for output, rest in zip(outputs, rests.clone().split(1), strict=True):
             if not output.finish:
                 self._talking[output.request_id].rest_of_frame = rest

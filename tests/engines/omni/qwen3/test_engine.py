@@ -102,6 +102,24 @@ async def test_tokens_frames_and_sound_equal_generates(engine, generated, refere
 
 
 @slow
+async def test_the_talker_says_a_text_as_if_the_thinker_had_written_it(engine, reference):
+    asked, script = answers.to_say(reference, "Été, 42!")
+    got = await answer(engine, asking(text="Été, 42!"), task="say", voice=VOICE)
+    said = reference.talk(reference.think_forced(asked, script), VOICE)
+    assert_same_choices(got.trace("talker"), said)
+    assert_equals(got, Generated(script, said.frames, reference.sound(said.frames, VOICE)))
+    with pytest.raises(AssertionError):
+        another = reference.think_forced(asked, script[::-1])
+        assert_same_choices(got.trace("talker"), reference.talk(another, VOICE))
+
+
+@slow
+async def test_a_seed_gives_the_same_words_and_sound_beside_other_answers(engine, monkeypatch):
+    monkeypatch.setattr(engine.pipeline.talker.predictor, "_is_greedy", False)
+    await answers.assert_seed_holds(engine, STEP_TOKENS)
+
+
+@slow
 @pytest.mark.parametrize("case", MIXED)
 async def test_silent_and_sounding_videos_together_equal_the_loop(engine, reference, case):
     with scheduled(engine.pipeline.thinker) as steps:
