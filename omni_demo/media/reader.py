@@ -37,7 +37,15 @@ from omni_demo.media.forms import (
     arrays,
     decoded_bytes,
 )
-from omni_demo.media.limits import UNREADABLE, Budget, Limits, duration, too_many_bytes
+from omni_demo.media.frames import clip_of
+from omni_demo.media.limits import (
+    UNREADABLE,
+    Budget,
+    Limits,
+    check_length,
+    duration,
+    too_many_bytes,
+)
 from omni_demo.media.pictures import plan_picture
 from omni_demo.media.recordings import plan_recording
 
@@ -128,6 +136,28 @@ class Reader:
                 with _blaming(names[index], index):
                     media.append(_named(self._decode_once(*each), names[index]))
             return media
+
+    def read_frames(
+        self,
+        paths: Sequence[Path],
+        frames_per_second: float,
+        name: str,
+        cancelled: threading.Event | None = None,
+    ) -> Clip:
+        """A video that comes as one picture for each frame."""
+        notices = []
+
+        def picture(number: int) -> Picture:
+            frame = self.read(paths[number], f"{name}, frame {number + 1}", cancelled)
+            if not isinstance(frame, Picture):
+                raise FileError(f"{frame.name}: it is not a picture.")
+            notices.extend(frame.notices)
+            return frame
+
+        with _blaming(name, 0):
+            check_length(len(paths) / frames_per_second, self._limits)
+        clip = _named(clip_of(picture, len(paths), frames_per_second, self._budget), name)
+        return dataclasses.replace(clip, notices=(*notices, *clip.notices))
 
     def _examine(self, file: BinaryIO, text_too: bool) -> tuple[Plan, bytes]:
         given = file, self._budget, self._limits

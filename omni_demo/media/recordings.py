@@ -75,9 +75,9 @@ def _decode_clip(file: BinaryIO, found: Survey, budget: Budget, limits: Limits) 
         return None
     # After the frames, so that a long soundtrack and the video decoder are not in memory together.
     sound = _decode_sound(file, found, limits, origin)
-    soundtrack = Sound("", sound.finish(seconds)) if sound and not sound.silent else None
-    damaged = video.damaged or bool(sound and sound.damaged)
-    clip = Clip("", video.frames, times, seconds, *video.size, soundtrack, _notices(found, damaged))
+    notices = _notices(found, video.damaged or bool(sound and sound.damaged))
+    soundtrack = Sound("", sound.finish(seconds), notices) if sound and not sound.silent else None
+    clip = Clip("", video.frames, times, seconds, *video.size, soundtrack, notices)
     return fitted(clip, budget)
 
 

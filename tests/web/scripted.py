@@ -71,6 +71,7 @@ class ScriptedEngine:
     def reset(self):
         self.script = brief
         self.transcript = "some spoken words"
+        self.scripted_tasks = ("answer", "say")
         self.finish = "stop"
         self.failure = None
         self.asked = []
@@ -91,7 +92,8 @@ class ScriptedEngine:
                     if isinstance(media, Sound):
                         yield Heard(media.name, self.transcript)
             with watch.stage("write"):
-                for step in self.script() if settings.task == "answer" else [Text(self.transcript)]:
+                is_scripted = settings.task in self.scripted_tasks
+                for step in self.script() if is_scripted else [Text(self.transcript)]:
                     if isinstance(step, Exception):
                         raise step
                     if isinstance(step, float):

@@ -8,11 +8,15 @@ import time
 from collections.abc import AsyncIterator, MutableMapping, Sequence
 from typing import Any
 
+from starlette.responses import JSONResponse, Response
+
 from omni_demo.conversation import Answer, Done, Event, Heard, Notice, Speech, Text, Working
 from omni_demo.media import Samples
 from omni_demo.web.openai.audio import Resampler, encode
+from omni_demo.web.openai.endpoint import begun
 from omni_demo.web.openai.errors import Refusal
 from omni_demo.web.openai.schema import ChatRequest
+from omni_demo.web.transport import event_stream
 
 MODEL = "omni-demo"
 AUDIO_ID_SECONDS = 3600
@@ -38,7 +42,12 @@ class Completion:
         self._stopper = Stopper(request.stop)
         self._resampler = Resampler()
 
-    async def whole(self, events: AsyncIterator[Event]) -> Json:
+    async def response(self, events: AsyncIterator[Event]) -> Response:
+        if self.request.stream:
+            return event_stream(self._stream(await begun(events)))
+        return JSONResponse(await self._whole(events))
+
+    async def _whole(self, events: AsyncIterator[Event]) -> Json:
         async for event in events:
             self._add(event)
         text = self._answer.text
@@ -50,10 +59,10 @@ class Completion:
         choice = _choice(self._finish_reason(), message=message)
         return self._object("chat.completion", choices=[choice], usage=self._usage())
 
-    async def stream(self, first: Event, rest: AsyncIterator[Event]) -> AsyncIterator[str]:
+    async def _stream(self, events: AsyncIterator[Event]) -> AsyncIterator[str]:
         """The data of each server-sent event. By now, a failure can only be the last of them."""
         try:
-            async for chunk in self._chunks(first, rest):
+            async for chunk in self._chunks(events):
                 yield json.dumps(chunk)
         except Exception as error:  # noqa: BLE001 - one request fails alone
             yield json.dumps(self._chunk(self._remarks()))
@@ -61,7 +70,7 @@ class Completion:
         else:
             yield "[DONE]"
 
-    async def _chunks(self, event: Event | None, rest: AsyncIterator[Event]) -> AsyncIterator[Json]:
+    async def _chunks(self, events: AsyncIterator[Event]) -> AsyncIterator[Json]:
         """Ids, `expires_at`, notices and transcripts are each in just one delta.
 
         OpenAI's Python helper adds deltas up, numbers and lists too, and its Node helper keeps the
@@ -69,9 +78,11 @@ class Completion:
         notices and transcripts wait for the end, and a `preview` beside the delta tells them now.
         """
         speaks = self.request.speaks
-        opening: Json = {"audio": {"id": self._audio_id}} if speaks else {"content": ""}
+        # Qwen's sample code fails on any `audio` that has neither `data` nor `transcript`.
+        audio = {"id": self._audio_id, "transcript": ""}
+        opening: Json = {"audio": audio} if speaks else {"content": ""}
         yield self._chunk({"role": "assistant", **opening}) | _preview(self._answer.notices, [])
-        while event:
+        async for event in events:
             if text := self._add(event):
                 yield self._chunk({"audio": {"transcript": text}} if speaks else {"content": text})
             match event:
@@ -86,7 +97,6 @@ class Completion:
                     yield self._chunk({}) | _preview([], self._remarks()["heard"][-1:])
             if self._stopper.stopped and not self.request.wants_usage:
                 break  # else the answer runs on unseen: the engine counts its tokens at its end
-            event = await anext(rest, None)
         if speaks:
             data = self._encoded([self._resampler.finish()])
             yield self._chunk({"audio": {"data": data, "expires_at": self._remember()}})

@@ -1,5 +1,7 @@
-"""Failures as OpenAI's error objects."""
+"""Failures as OpenAI's error objects, and notices where a body has no room for them."""
 
+import json
+from collections.abc import AsyncIterator
 from typing import Any
 
 from starlette.responses import JSONResponse
@@ -7,6 +9,9 @@ from starlette.responses import JSONResponse
 from omni_demo.errors import BusyError, EngineError, InputError, OmniError, TooLongError
 from omni_demo.web.failures import explain
 from omni_demo.web.transport import StalledError, TooLargeError
+
+NOTICES_HEADER = "X-Omni-Notices"
+NOTICE_CHARACTERS = 500  # of JSON, for each: a proxy takes only a few kilobytes of headers
 
 
 class Refusal(OmniError):
@@ -45,6 +50,25 @@ class Refusal(OmniError):
 
     def response(self) -> JSONResponse:
         return JSONResponse(self.body(), self.status)
+
+
+async def until_failure(data: AsyncIterator[str]) -> AsyncIterator[str]:
+    """Once a stream of events has begun, a failure can only be the last of them."""
+    try:
+        async for each in data:
+            yield each
+    except Exception as error:  # noqa: BLE001 - one request fails alone
+        yield json.dumps(Refusal.of(error).body())
+
+
+def notice_headers(notices: list[str]) -> dict[str, str]:
+    def shortened(text: str) -> str:
+        while len(json.dumps(text)) > NOTICE_CHARACTERS:  # a letter may take six characters
+            text = f"{text[: len(text) // 4]}…{text[-len(text) // 2 :]}"
+        return text
+
+    listed = json.dumps([shortened(notice) for notice in notices]).replace("\x7f", " ")
+    return {NOTICES_HEADER: listed, "Access-Control-Expose-Headers": NOTICES_HEADER}
 
 
 def past_limit(limit: str) -> Refusal:

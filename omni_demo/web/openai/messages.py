@@ -16,6 +16,7 @@ from omni_demo.web.openai.errors import Refusal, past_limit
 from omni_demo.web.openai.schema import Address, ContentPart, File, InputAudio, Message
 from omni_demo.web.site import Site
 
+FRAMES_PER_SECOND = 2  # of a list of frames, as Qwen assumes
 NOT_DATA = (
     "this server fetches no URL and opens no path. "
     "Send the file's content, as in data:image/png;base64,iVBORw0K..."
@@ -28,7 +29,8 @@ async def read_messages(
     """The conversation and the persona. `transcripts` has recent spoken answers, by their ids."""
     messages = [_with_transcript(message, transcripts) for message in messages]
     _check(messages, site)
-    turns, persona, held_bytes, last_turn = [], [], 0, "messages"
+    turns: list[Turn] = []
+    persona, held_bytes, last_turn = [], 0, "messages"
     for number, message in enumerate(messages):
         files = {
             f"messages[{number}].content[{index}]": part
@@ -47,8 +49,12 @@ async def read_messages(
             else:
                 parts.append(part.text or "")
         if message.role == "user" or message.role == "assistant":
-            turns.append(Turn(message.role, tuple(parts)))
+            if not message.calls_tool or _text(message).strip():
+                turns.append(Turn(message.role, tuple(parts)))
             last_turn = f"messages[{number}]"
+        elif message.is_tool_result:  # it joins the question that it serves
+            asked = turns.pop().parts if turns and turns[-1].role == "user" else ()
+            turns.append(Turn("user", (*asked, f"\n(A tool returned: {_text(message)})")))
         else:
             persona.append(_text(message))
     conversation = Conversation(tuple(turns))
@@ -102,12 +108,17 @@ def _blaming(param: str) -> Iterator[None]:
 
 def decode_parts(read: Read, files: Mapping[str, ContentPart], parent: Path) -> list[Media]:
     """`files` has one message's parts, by their places in the request."""
+    whole = {place: part for place, part in files.items() if not part.frames}
     with tempfile.TemporaryDirectory(dir=parent) as folder:
-        names = [_write(part, place, Path(folder, place)) for place, part in files.items()]
+        names = [_write(part, place, Path(folder, place)) for place, part in whole.items()]
         try:
-            media = read.all([Path(folder, place) for place in files], names)
+            read_whole = read.all([Path(folder, place) for place in whole], names)
         except FileError as error:
-            raise Refusal(400, str(error), "invalid_media", list(files)[error.index]) from error
+            raise Refusal(400, str(error), "invalid_media", list(whole)[error.index]) from error
+        media = [
+            read_whole.pop(0) if place in whole else _video(read, part, place, Path(folder, place))
+            for place, part in files.items()
+        ]
     for (place, part), each in zip(files.items(), media, strict=True):
         if isinstance(each, Document) and part.type != "file":
             message = f"{place}: it is no media of a known format. Send it as a `file` part."
@@ -115,23 +126,41 @@ def decode_parts(read: Read, files: Mapping[str, ContentPart], parent: Path) -> 
     return media
 
 
+def _video(read: Read, part: ContentPart, place: str, stem: Path) -> Media:
+    paths = []
+    for number, url in enumerate(part.frames or ()):
+        paths.append(path := Path(f"{stem}.{number}"))
+        path.write_bytes(_content_at(url, place))
+    try:
+        return read.reader.read_frames(paths, part.fps or FRAMES_PER_SECOND, place, read.cancelled)
+    except FileError as error:
+        raise Refusal(400, str(error), "invalid_media", place) from error
+
+
 def _write(part: ContentPart, place: str, path: Path) -> str:
     """Returns what notices and errors should call the file."""
-    name = place
     match getattr(part, part.type):
-        case Address(url=source):
-            if not source.startswith("data:"):
-                raise Refusal(400, f"{place}: {NOT_DATA}", "url_not_fetched", place)
-        case InputAudio(data=source):
-            pass
-        case File(file_data=source, filename=filename):
-            name = filename or place
+        case Address(url=url):
+            path.write_bytes(_content_at(url, place))
+        case InputAudio(data=data):
+            path.write_bytes(_content(data, place))
+        case File(file_data=data, filename=filename):
+            path.write_bytes(_content(data, place))
+            return filename or place
+    return place
+
+
+def _content_at(url: str, place: str) -> bytes:
+    if not url.startswith("data:"):
+        raise Refusal(400, f"{place}: {NOT_DATA}", "url_not_fetched", place)
+    return _content(url, place)
+
+
+def _content(source: str, place: str) -> bytes:
     encoded = source.partition(",")[2] if source.startswith("data:") else source
     try:
         # The `base64` command breaks its lines.
-        content = base64.b64decode(encoded.encode().translate(None, b" \r\n"), validate=True)
+        return base64.b64decode(encoded.encode().translate(None, b" \r\n"), validate=True)
     except ValueError as error:
         message = f"{place}: this is not base64, and {NOT_DATA}"
         raise Refusal(400, message, "invalid_base64", place) from error
-    path.write_bytes(content)
-    return name

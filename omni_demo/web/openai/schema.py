@@ -1,7 +1,8 @@
-"""The body of a request, as OpenAI and vLLM specify it."""
+"""The body of a chat request, as OpenAI and vLLM specify it."""
 
 import codecs
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt, ValidationError
@@ -18,14 +19,9 @@ MAX_PARTS = 10 * MAX_MESSAGES  # in all messages together: the event loop goes t
 # Keys that we do not act on, with the values that ask for nothing. Null never asks for anything.
 NEUTRAL: dict[str, tuple[object, ...]] = {
     "n": (1,),
-    "tools": ([],),
-    "functions": ([],),
-    "tool_calls": ([],),
-    "tool_choice": ("none", "auto"),
-    "function_call": ("none", "auto"),
+    "parallel_tool_calls": (True, False),
     "response_format": ({"type": "text"},),
     "logprobs": (False,),
-    "top_p": (1,),
     "frequency_penalty": (0,),
     "presence_penalty": (0,),
     "store": (False,),
@@ -34,17 +30,16 @@ NEUTRAL: dict[str, tuple[object, ...]] = {
     "speed": (1,),
     "truncation": ("auto",),
     "include": ([],),
+    "instructions": ("",),
+    "chunking_strategy": ("auto",),
 }
 # Without these the answer would not be what the caller's code expects. The rest get a notice.
-ESSENTIAL = {
-    *("n", "response_format", "logprobs", "web_search_options", "moderation"),
-    *("tools", "tool_choice", "tool_calls", "functions", "function_call"),
-}
-CHOICES = {"tools": "tool_choice", "functions": "function_call"}  # "none" there asks for no call
+ESSENTIAL = {"n", "response_format", "logprobs", "web_search_options", "moderation"}
 NO_TOOLS = "This model calls no tools, so it answers without those that were offered."
+PAST_CALLS = "Earlier calls of tools were left out, and their results were read as text."
 
 
-def _short_for(key: str) -> BeforeValidator:
+def short_for(key: str) -> BeforeValidator:
     """A bare string stands for an object with this one key."""
     return BeforeValidator(lambda value: {key: value} if isinstance(value, str) else value)
 
@@ -83,13 +78,28 @@ class File(Object):
 class ContentPart(Object):
     """The key that `type` names holds the content."""
 
-    type: Literal["text", "image_url", "input_audio", "audio_url", "video_url", "file"]
+    type: Literal["text", "image_url", "input_audio", "audio_url", "video_url", "video", "file"]
     text: str | None = None
-    image_url: Annotated[Address | None, _short_for("url")] = None
-    audio_url: Annotated[Address | None, _short_for("url")] = None
-    video_url: Annotated[Address | None, _short_for("url")] = None
+    image_url: Annotated[Address | None, short_for("url")] = None
+    audio_url: Annotated[Address | None, short_for("url")] = None
+    video_url: Annotated[Address | None, short_for("url")] = None
     input_audio: InputAudio | None = None
     file: File | None = None
+    video: list[str] | None = Field(None, min_length=1, fail_fast=True)  # its frames' URLs
+    fps: float | None = Field(None, ge=0.01, le=60)
+
+    @property
+    def frames(self) -> list[str] | None:
+        """Of a video that comes as pictures: Qwen's list, or vLLM's, which is joined by commas."""
+        url = self.video_url.url if self.type == "video_url" and self.video_url else ""
+        if url.startswith("data:video/jpeg;base64,"):
+            return [f"data:,{frame}" for frame in url.split(",")[1:]]
+        return self.video if self.type == "video" else None
+
+    def unused(self, place: str = "") -> Iterator[str]:
+        yield from super().unused(place)
+        if self.fps and not self.frames:
+            yield f"{place}fps"
 
 
 class EarlierAudio(Object):
@@ -105,11 +115,23 @@ def _as_parts(content: object) -> object:
 
 
 class Message(Object):
-    role: Literal["system", "developer", "user", "assistant"]
+    role: Literal["system", "developer", "user", "assistant", "tool", "function"]
     content: Annotated[list[ContentPart], Field(fail_fast=True), BeforeValidator(_as_parts)] = []
     audio: EarlierAudio | None = None
     notices: Any = None  # these two are ours, and come back with an answer that is sent back whole
     heard: Any = None
+    # From a conversation that began with another model.
+    tool_calls: Any = None
+    function_call: Any = None
+    tool_call_id: Any = None
+
+    @property
+    def calls_tool(self) -> bool:
+        return bool(self.tool_calls or self.function_call)
+
+    @property
+    def is_tool_result(self) -> bool:
+        return self.role in ("tool", "function")
 
 
 class Voice(Object):
@@ -117,7 +139,7 @@ class Voice(Object):
 
 
 class AudioOptions(Object):
-    voice: Annotated[Voice | None, _short_for("id")] = None
+    voice: Annotated[Voice | None, short_for("id")] = None
     format: AudioFormat | None = None
 
 
@@ -131,6 +153,12 @@ class ChatRequest(Object):
     max_completion_tokens: PositiveInt | None = None
     max_tokens: PositiveInt | None = None
     temperature: float | None = Field(None, ge=0, le=2)
+    top_p: float | None = Field(None, ge=0, le=1)
+    seed: int | None = None
+    tools: list[Any] | None = None
+    tool_choice: Any = None
+    functions: list[Any] | None = None  # the older names of those two
+    function_call: Any = None
     stop: Annotated[
         list[Annotated[str, Field(min_length=1, max_length=1000)]],
         Field(max_length=4),
@@ -147,7 +175,9 @@ class ChatRequest(Object):
 
     @property
     def audio_format(self) -> AudioFormat:
-        return (self.audio and self.audio.format) or ("pcm16" if self.stream else "wav")
+        asked = (self.audio and self.audio.format) or "wav"
+        # Qwen's service streams bare samples as "wav", and its clients would play a header.
+        return "pcm16" if self.stream and asked == "wav" else asked
 
     @property
     def wants_usage(self) -> bool:
@@ -158,8 +188,39 @@ def parse(body: bytes) -> tuple[ChatRequest, list[str]]:
     """The request, and notices of what in it will have no effect. Blocks."""
     if body.count(b",") > MAX_CHARACTERS:  # parsed, a tiny value takes many times its bytes
         raise Refusal(413, "The request holds too many values.", "request_too_large")
-    try:
+    with validating():
         request = ChatRequest.model_validate_json(body.removeprefix(codecs.BOM_UTF8))
+    parts = (part for message in request.messages for part in message.content)
+    if sum(len(part.frames or [part]) for part in parts) > MAX_PARTS:
+        raise past_limit(f"{MAX_PARTS:,} parts")
+
+    unused = list(request.unused())
+    for path in unused:
+        if path.rpartition(".")[2] in ESSENTIAL:
+            raise unsupported(path, "is not supported. Leave it out")
+    for key in ("tool_choice", "function_call"):
+        if _forces_a_call(getattr(request, key)):
+            raise unsupported(key, 'cannot force a call, as this model calls no tools. Use "auto"')
+    if request.speaks and request.stop:
+        raise unsupported("stop", "cannot cut speech. Leave it out, or ask for text alone")
+    if request.speaks and request.stream and request.audio_format != "pcm16":
+        raise unsupported("audio.format", "must be pcm16 or wav in a stream")
+
+    notices = ignored(unused)
+    if request.tools or request.functions:
+        notices.append(NO_TOOLS)
+    if any(message.calls_tool or message.is_tool_result for message in request.messages):
+        notices.append(PAST_CALLS)
+    if request.audio and not request.speaks:
+        notices.append('The answer is not spoken, because modalities does not hold "audio".')
+    return request, notices
+
+
+@contextmanager
+def validating() -> Iterator[None]:
+    """Turns the first fault in a body into a refusal that says where it is."""
+    try:
+        yield
     except ValidationError as error:
         problem = error.errors()[0]
         path = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in problem["loc"])
@@ -168,23 +229,13 @@ def parse(body: bytes) -> tuple[ChatRequest, list[str]]:
             raise past_limit(f"{MAX_MESSAGES:,} messages") from error
         why = problem["msg"] if problem["type"].endswith("_type") else cause(problem)
         raise Refusal(400, f"{param or 'The body'}: {why}.", param=param) from error
-    if sum(len(message.content) for message in request.messages) > MAX_PARTS:
-        raise past_limit(f"{MAX_PARTS:,} parts")
 
-    unused = list(request.unused())
-    for path in unused:
-        declined = path in CHOICES and getattr(request, CHOICES[path], None) == "none"
-        if path.rpartition(".")[2] in ESSENTIAL and not declined:
-            raise _unsupported(path, "is not supported. Leave it out")
-    if request.speaks and request.stop:
-        raise _unsupported("stop", "cannot cut speech. Leave it out, or ask for text alone")
-    if request.speaks and request.stream and request.audio_format != "pcm16":
-        raise _unsupported("audio.format", "must be pcm16 in a stream")
 
-    notices = ignored(unused)
-    if request.audio and not request.speaks:
-        notices.append('The answer is not spoken, because modalities does not hold "audio".')
-    return request, notices
+def _forces_a_call(choice: object) -> bool:
+    match choice:
+        case None | "none" | "auto" | {"allowed_tools": {"mode": "auto"}}:
+            return False
+    return True
 
 
 def ignored(unused: Iterable[str]) -> list[str]:
@@ -192,5 +243,5 @@ def ignored(unused: Iterable[str]) -> list[str]:
     return [f"Not supported, and ignored: {paths}."] if paths else []
 
 
-def _unsupported(param: str, why: str) -> Refusal:
+def unsupported(param: str, why: str) -> Refusal:
     return Refusal(400, f"{param} {why}.", "unsupported_parameter", param)

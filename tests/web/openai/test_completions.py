@@ -1,17 +1,20 @@
 """Text in and out, through OpenAI's own client."""
 
 import base64
+import io
 
 import httpx
+import numpy as np
 import openai
 import pytest
+from PIL import Image
 
 from omni_demo.conversation import Notice, Text, Working
 from omni_demo.media import Clip, Picture, Sound
 from omni_demo.web.openai.completion import Stopper
 from tests.media.make import UPRIGHT, Recording, corners, loud_spans, pdf
 from tests.web.openai.calling import ask, b64, gathered, png, recording, url_part, user
-from tests.web.scripted import endless
+from tests.web.scripted import endless, tone
 from tests.web.servers import eventually
 
 WITH_USAGE = {"stream_options": {"include_usage": True}}
@@ -113,21 +116,19 @@ def test_a_helper_that_keeps_only_the_last_value_of_a_key_gets_them_all_too(clie
     """As OpenAI's Node client does."""
     engine.script = lambda: [Notice("One."), Text("Yes."), Notice("Two.")]
     question, kept, early = user(recording(), recording()), {}, {"notices": [], "heard": []}
-    for chunk in ask(client, question, seed=0, stream=True):
+    for chunk in ask(client, question, user="ada", stream=True):
         kept |= chunk.choices[0].delta.model_extra
         for key, values in chunk.to_dict().get("preview", {}).items():
             early[key] += values
-    assert kept == early == ask(client, question, seed=0).choices[0].message.model_extra
+    assert kept == early == ask(client, question, user="ada").choices[0].message.model_extra
     assert (len(kept["notices"]), len(kept["heard"])) == (3, 2)
 
 
 def test_a_parameter_with_no_effect_gets_a_notice_unless_it_asks_for_nothing(client):
     picture = url_part("image_url", png())
     picture["image_url"]["detail"] = "high"
-    (notice,) = ask(client, user(picture), top_p=0.5, seed=0).choices[0].message.notices
-    assert notice == (
-        "Not supported, and ignored: messages[0].content[0].image_url.detail, seed, top_p."
-    )
+    (notice,) = ask(client, user(picture), user="ada").choices[0].message.notices
+    assert notice == ("Not supported, and ignored: messages[0].content[0].image_url.detail, user.")
     neutral = {"n": 1, "top_p": 1.0, "tools": [], "seed": None, "stop": None, "logprobs": False}
     assert ask(client, **neutral).choices[0].message.notices == []
 
@@ -169,3 +170,47 @@ def test_a_file_part_may_be_a_document_and_no_other_part_may(client, engine):
     assert [document.text for document in documents] == ["Deposit: 1340", "Buy milk."]
     with pytest.raises(openai.BadRequestError, match="as a `file` part"):
         ask(client, user(url_part("image_url", b"<html>Not found</html>")))
+
+
+def test_seed_and_top_p_reach_the_engine(client, engine):
+    assert ask(client, seed=-7, top_p=0.5).choices[0].message.notices == []
+    assert (engine.asked[0][1].seed, engine.asked[0][1].top_p) == (-7, 0.5)
+
+
+def jpeg(width, grey):
+    file = io.BytesIO()
+    Image.new("RGB", (width, 60), (grey,) * 3).save(file, "JPEG")
+    return b64(file.getvalue())
+
+
+@pytest.mark.parametrize("as_list", [True, False])
+def test_a_video_may_come_as_its_frames(client, engine, as_list):
+    def video(frames, **keys):
+        if as_list:
+            return {"type": "video", "video": [f"data:;base64,{one}" for one in frames], **keys}
+        url = f"data:video/jpeg;base64,{','.join(frames)}"
+        return {"type": "video_url", "video_url": {"url": url}, **keys}
+
+    frames = [jpeg(80, 0), jpeg(40, 80), jpeg(80, 160), jpeg(80, 240)]
+    few = ask(client, user(video(frames), url_part("image_url", png()))).choices[0].message
+    clip, picture = engine.asked[0][0].turns[0].media
+    assert [frame[30, 40, 0] for frame in clip.frames] == [0, 80, 160, 240]
+    assert (clip.seconds, clip.times, few.notices) == (2, (0.25, 0.75, 1.25, 1.75), [])
+    assert picture.name == "messages[0].content[1]"
+
+    many = ask(client, user(video(frames * 25, fps=10))).choices[0].message
+    assert "frames were taken from its whole 10 s" in many.notices[0]
+    with pytest.raises(openai.BadRequestError, match=r"content\[0\], frame 2"):
+        ask(client, user(video([frames[0], b64(b"Hi")])))
+
+
+def test_a_stream_in_wav_is_what_qwens_sample_code_decodes(client):
+    options = {"modalities": ["text", "audio"], "audio": {"voice": "Cherry", "format": "wav"}}
+    data = text = ""
+    for chunk in ask(client, stream=True, **options):
+        if audio := chunk.choices[0].delta.to_dict().get("audio"):
+            data += audio.get("data", "")
+            text += "" if "data" in audio else audio["transcript"]
+    samples = np.frombuffer(base64.b64decode(data), np.int16) / 32768
+    np.testing.assert_allclose(samples, np.tile(tone(0.1).samples, 2), atol=1e-3)
+    assert text == "A short answer."

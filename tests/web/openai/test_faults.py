@@ -17,7 +17,7 @@ from openai.types import ErrorObject
 from omni_demo.conversation import Notice, Text
 from omni_demo.errors import BusyError, EngineError, InputError, TooLongError
 from omni_demo.web import transport
-from omni_demo.web.openai import messages, routes
+from omni_demo.web.openai import endpoint, messages, schema
 from tests.web.openai.calling import (
     SPOKEN,
     STREAMED,
@@ -48,17 +48,19 @@ def refusal(response):
     ("options", "param", "words"),
     [
         ({"n": 2}, "n", "not supported"),
-        ({"tools": [TOOL]}, "tools", "not supported"),
-        ({"tools": [TOOL], "tool_choice": "auto"}, "tools", "not supported"),
+        ({"tools": [TOOL], "tool_choice": "required"}, "tool_choice", "cannot force"),
+        ({"tools": [TOOL], "tool_choice": TOOL}, "tool_choice", "cannot force"),
+        ({"function_call": TOOL["function"]}, "function_call", "cannot force"),
+        ({"top_p": 1.5}, "top_p", "1"),
         ({"response_format": {"type": "json_object"}}, "response_format", "not supported"),
         ({"logprobs": True}, "logprobs", "not supported"),
-        ({**SPOKEN, "stream": True}, "audio.format", "pcm16"),
+        ({**SPOKEN, "audio": {"format": "mp3"}, "stream": True}, "audio.format", "pcm16"),
         ({**SPOKEN, "stop": "."}, "stop", "cannot cut speech"),
         ({"audio": {"format": "midi"}}, "audio.format", "'wav'"),
         ({"temperature": 3}, "temperature", "2"),
         ({"max_tokens": 0}, "max_tokens", "greater than 0"),
         ({"messages": []}, "messages", "at least 1"),
-        ({"messages": [{"role": "tool", "content": "Rain"}]}, "messages[0].role", "'user'"),
+        ({"messages": [{"role": "bard", "content": "Rain"}]}, "messages[0].role", "'user'"),
         ({"messages": [user({"type": "image_url"})]}, "messages[0].content[0]", "needs a value"),
         ({"messages": [{**user(PICTURE), "role": "system"}]}, "messages[0].content[0]", "user's"),
         ({"messages": [user(url_part("image_url", b""))]}, "messages[0].content[0]", "empty"),
@@ -120,7 +122,7 @@ def test_no_url_is_fetched_and_no_path_is_opened(client, engine, tmp_path):
 
 
 def test_a_large_body_is_refused_whether_or_not_it_gives_its_length(server, monkeypatch):
-    monkeypatch.setattr(routes, "MAX_BODY_BYTES", 10_000)
+    monkeypatch.setattr(endpoint, "MAX_BODY_BYTES", 10_000)
     body = json.dumps({"messages": [user(b64(bytes(10_000)))]}).encode()
     for content in (body, iter([body[:8000], body[8000:]])):
         status, error = refusal(post(server, content))
@@ -158,14 +160,24 @@ def test_a_context_overflow_has_openais_code(client, engine, stream):
     ("key", "offer", "choice"),
     [("tools", TOOL, "tool_choice"), ("functions", TOOL["function"], "function_call")],
 )
-def test_tools_that_must_not_be_called_are_taken_with_a_notice(client, key, offer, choice):
-    message = ask(client, **{key: [offer], choice: "none"}).choices[0].message
-    assert message.notices == [f"Not supported, and ignored: {key}."]
+@pytest.mark.parametrize("freedom", [None, "auto", "none"])
+def test_an_offer_of_tools_gets_a_plain_answer_and_a_notice(client, key, offer, choice, freedom):
+    message = ask(client, **{key: [offer], choice: freedom}).choices[0].message
+    assert (message.content, message.notices) == ("A short answer.", [schema.NO_TOOLS])
+
+
+def test_a_conversation_in_which_another_model_called_tools_goes_on(client, engine):
+    call = {"role": "assistant", "content": None, "tool_calls": [{"id": "a", **TOOL}]}
+    result = {"role": "tool", "tool_call_id": "a", "content": "Rain"}
+    message = ask(client, user("Weather?"), call, result).choices[0].message
+    (turn,) = engine.asked[0][0].turns
+    assert "".join(turn.parts) == "Weather?\n(A tool returned: Rain)"
+    assert message.notices == [schema.PAST_CALLS]
 
 
 @pytest.mark.slow
 def test_uploads_that_stall_are_bounded_in_number_and_in_time(monkeypatch):
-    monkeypatch.setattr(routes, "ARRIVING_AT_ONCE", 1)
+    monkeypatch.setattr(endpoint, "ARRIVING_AT_ONCE", 1)
     monkeypatch.setattr(transport, "STALL_SECONDS", 3)
     with in_thread() as server, client_of(server) as client:
         eventually(lambda: server.site.engines.status.state == "ready")
