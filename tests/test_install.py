@@ -114,6 +114,7 @@ def test_make_installs_vllm_for_a_gpu_and_goes_on_if_it_cannot(tmp_path, gpu, re
         ".venv/run-installed",
         f"GPU={gpu}",
         "INSTALL=sh install",
+        "SMART_TURN=true",
     )
     run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
     assert (tmp_path / "tried").read_text().split() == tried

@@ -13,7 +13,7 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 import soxr
@@ -35,12 +35,26 @@ LONGEST_READ_MS = 10_000  # the transcript of a longer turn could hold its answe
 TRANSCRIPT_PATIENCE_S = 5
 KEPT_PAUSE_MS = 448  # of one within a turn. After a longer one, Whisper may hear another language
 LONGEST_TURN_MS = 60_000
-# The silence that ends a turn which seems finished, and one which does not.
-PAUSES_MS = {"low": (800, 6000), "medium": (416, 3000), "auto": (416, 3000), "high": (192, 1500)}
 
 log = logging.getLogger(__name__)
 
 Transcribe = Callable[[Sound], Awaitable[str]]
+
+
+class Patience(NamedTuple):
+    """The silence that ends a turn, by how finished it seems."""
+
+    finished_ms: int  # by its sound and by its words
+    question_ms: int  # it does not sound so, but reads as a whole question
+    unfinished_ms: int
+
+
+PATIENCE = {
+    "low": Patience(800, 3200, 6000),
+    "medium": Patience(416, 1200, 3200),
+    "auto": Patience(416, 1200, 3200),
+    "high": Patience(192, 600, 1600),
+}
 
 
 @dataclass(frozen=True)
@@ -121,10 +135,10 @@ class TurnTaker:
         self.notice = ""
         self.now_ms = self._start_ms = start_ms  # the end of the last window
         self._rule = rule if isinstance(rule, BySilence) else SILENCE_ALONE
-        self._pauses_ms = (self._rule.silence_duration_ms,) * 2
+        self._patience = Patience(*[self._rule.silence_duration_ms] * 3)
         self._judge = smart_turn() if isinstance(rule, BySpeech) else None
         if isinstance(rule, BySpeech) and self._judge:
-            self._pauses_ms = PAUSES_MS[rule.eagerness]
+            self._patience = PATIENCE[rule.eagerness]
         elif isinstance(rule, BySpeech):
             self.notice = MISSING
         self._transcribe: Transcribe | None = transcribe
@@ -141,7 +155,6 @@ class TurnTaker:
         self._change_ms = 0  # for which the sound has disagreed with `_speaking`
         self._voice_ms = self._pause_ms = 0
         self._paused: Utterance | None = None
-        self._is_finished: bool | None = None  # None until this pause has been judged
 
     async def feed(self, samples: Samples, answering: bool) -> AsyncIterator[TurnEvent]:
         """`answering` says whether an answer was being made or heard at the time of `samples`."""
@@ -198,28 +211,41 @@ class TurnTaker:
 
     async def _follow_turn(self) -> AsyncIterator[Paused | Resumed | Ended]:
         if self._speaking and self._paused:
-            self._paused = self._is_finished = None
+            self._paused = None
             yield Resumed()
         elif not self._speaking and not self._paused:
             self._paused = self._utterance()
+            self._sounds_finished: bool | None = None  # each is None until it has been judged
+            self._words: str | None = None
             yield Paused(self._paused)
-        if self._is_finished is None and self._has_paused(JUDGED_MS):
-            self._is_finished = await self._seems_finished()
-        pause_ms = self._pauses_ms[0 if self._is_finished else 1]
-        if self._has_paused(pause_ms) or self.now_ms - self._start_ms >= LONGEST_TURN_MS:
+        if self.now_ms - self._start_ms >= LONGEST_TURN_MS or await self._has_finished():
             utterance = self._paused or self._utterance()
             self._reset()
             yield Ended(utterance)
 
-    async def _seems_finished(self) -> bool:
-        """By its sound and its words: "What is the capital of" can sound like a whole question."""
-        if not (self._judge and self._paused):
+    async def _has_finished(self) -> bool:
+        """The words count too: "What is the capital of" can sound like a whole question."""
+        if self._has_paused(self._patience.unfinished_ms):
             return True
-        if await asyncio.to_thread(self._judge.chance_of_end, np.concatenate(self._windows)) < 0.5:
+        if not (self._judge and self._paused and self._has_paused(JUDGED_MS)):
             return False
-        if 1000 * self._paused.sound.seconds > LONGEST_READ_MS:
-            return True
-        return not is_unfinished(await self._transcript(self._paused) or "")
+        if self._sounds_finished is None:
+            samples = np.concatenate(self._windows)
+            self._sounds_finished = (
+                await asyncio.to_thread(self._judge.chance_of_end, samples) > 0.5
+            )
+        if not (self._sounds_finished or self._has_paused(self._patience.question_ms)):
+            return False
+        if self._words is None:
+            is_short = 1000 * self._paused.sound.seconds <= LONGEST_READ_MS
+            self._words = (is_short and await self._transcript(self._paused)) or ""
+        return (
+            self._has_paused(self._patience.finished_ms)
+            and (
+                self._sounds_finished or self._words.endswith(("?", "\N{FULLWIDTH QUESTION MARK}"))
+            )
+            and not is_unfinished(self._words)
+        )
 
     async def _transcript(self, utterance: Utterance) -> str | None:
         """None if there is none to be had. Then the sound alone decides."""

@@ -149,13 +149,6 @@ class Line:
             parts.append(file[piece["lead"] :][: piece["end"] - piece["start"]])
         return np.concatenate(parts)
 
-    @contextmanager
-    def talking(self, sample_rate):
-        with live_socket(self.server) as call:
-            call.send(json.dumps({"key": self.key, "sample_rate": sample_rate}))
-            call.recv(30)
-            yield call
-
     def upload(self, content, name="file", route="attachments"):
         return self._client.post(route, params={"name": name}, content=content)
 

@@ -25,6 +25,6 @@ window.blockSound = () => tap.context.suspend(); // as before a first click
 
 window.loudness = () => {
   const samples = new Float32Array(256);
-  tap?.getFloatTimeDomainData(samples);
+  if (tap?.context.state === "running") tap.getFloatTimeDomainData(samples);
   return peak(samples);
 };

@@ -292,7 +292,7 @@ def test_only_a_demo_imports_gradio_and_it_imports_no_torch_or_vllm():
     code = (
         "import sys, omni_demo, omni_demo.cli; omni_demo.mount; assert 'gradio' not in sys.modules;"
         "import app, gradio; assert isinstance(app.demo, gradio.Blocks);"
-        "import omni_demo.web.ui.live as live; live.LiveTalk(16000);"
+        "from omni_demo import turns; turns.TurnTaker(turns.BySpeech(), 16000, None, 0);"
         "assert not {'torch', 'vllm'} & sys.modules.keys()"
     )
     env = {**os.environ, "OMNI_MODEL": "cpu"}

@@ -1,16 +1,14 @@
-"""What the page needs beside Gradio's queue: its chat's key, its files, and live talk's socket."""
+"""What the page needs beside Gradio's queue: its chat's key, and its files."""
 
 import asyncio
 import secrets
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from fastapi import APIRouter, HTTPException, Request, Response, WebSocket, WebSocketDisconnect
+from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.responses import FileResponse
 from fastapi.staticfiles import StaticFiles
-from pydantic import BaseModel, Field, ValidationError
 from starlette.background import BackgroundTask
 
 from omni_demo.chat import latest_topic
@@ -21,7 +19,7 @@ from omni_demo.web.failures import explain
 from omni_demo.web.site import Site
 from omni_demo.web.transport import refusing_plainly
 from omni_demo.web.ui.covers import cover_routes
-from omni_demo.web.ui.live import LiveTalk, Utterance
+from omni_demo.web.ui.live import live_routes
 from omni_demo.web.ui.saved import write_chat
 from omni_demo.web.ui.uploads import upload_routes
 from omni_demo.web.ui.visit import Visit
@@ -31,17 +29,12 @@ ICON = Path(__file__).parent / "static" / "icon.svg"
 ASK_AGAIN = {"Cache-Control": "no-cache"}  # or a new logo, or an upgrade, would mix old and new
 
 
-class Call(BaseModel):
-    """Live talk's first message. Binary ones then bring the microphone and the camera."""
-
-    key: str
-    sample_rate: int = Field(ge=8000, le=192_000)
-
-
 def page_routes(site: Site, layout_digest: str) -> APIRouter:
     router = APIRouter()
     router.include_router(upload_routes(site))
     router.include_router(cover_routes(site))
+    if not on_zero_gpu():
+        router.include_router(live_routes(site))
 
     def visit_of(request: Request) -> Visit:
         try:
@@ -129,37 +122,4 @@ def page_routes(site: Site, layout_digest: str) -> APIRouter:
 
             return await download(visit, write)
 
-    async def live(socket: WebSocket) -> None:
-        await socket.accept()
-        with suppress(WebSocketDisconnect):
-            try:
-                first = await asyncio.wait_for(socket.receive(), 30)
-                call = Call.model_validate_json(first.get("text") or "")
-                visit = site.visit_of({"x-chat": call.key})
-            except (TimeoutError, ValidationError, InputError):
-                return  # which closes the socket
-            await _talk(site, visit, socket, await asyncio.to_thread(LiveTalk, call.sample_rate))
-
-    if not on_zero_gpu():
-        router.add_api_websocket_route("/live", live)
     return router
-
-
-async def _talk(site: Site, visit: Visit, socket: WebSocket, talk: LiveTalk) -> None:
-    visit.give_up_utterance()
-    await socket.send_json({"hearing": False})
-    while (message := await socket.receive())["type"] != "websocket.disconnect":
-        try:
-            for event in talk.feed(message.get("bytes") or b""):
-                await socket.send_json({"hearing": not isinstance(event, Utterance)})
-                if isinstance(event, Utterance):
-                    # Not part of the answer's task, where speaking again could cancel and lose it.
-                    await visit.ask_aloud(
-                        await site.decoder.at_once(event.attachments, visit.folder)
-                    )
-                else:
-                    await visit.interrupt()
-        except WebSocketDisconnect:
-            raise
-        except Exception as error:  # noqa: BLE001 - told to the visitor, who can go on
-            visit.tell("error", text=explain(error))

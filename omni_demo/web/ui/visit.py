@@ -61,7 +61,6 @@ class Visit:
         self._commands: deque[str] = deque(maxlen=16)
         self._grace: asyncio.TimerHandle | None = None
         self._head_start: asyncio.Task[None] | None = None
-        self._unfinished_utterance: tuple[Attachment, ...] = ()
 
     # Asking
 
@@ -92,20 +91,16 @@ class Visit:
         await self._start(self._ask_preset(preset))
 
     async def ask_aloud(self, files: tuple[Attachment, ...]) -> None:
-        await self.chat.stop()
-        last = self.chat.exchanges[-1] if self.chat.exchanges else None
-        begun = self._unfinished_utterance
-        if begun and last and last.question.attachments == begun and not last.answer.text:
-            # They only paused for breath: both halves are one question.
-            self.chat.exchanges.pop()
-            files = (*begun, *files)
+        """`files` are a spoken question, after those from the box that go with it."""
+        self.draft = [file for file in self.draft if file not in files]
         await self._start(self._answer(self._follow_up("", files)))
-        self._unfinished_utterance = files
+
+    async def ask_early(self, files: tuple[Attachment, ...]) -> None:
+        await self.chat.ask_early(Question("", files, overrides=self._overrides()))
 
     async def stop(self, unheard: Sequence[int] = ()) -> None:
         """`unheard` are the answers whose speech the page has cut off, even if all was written."""
         await self.interrupt()
-        self.give_up_utterance()
         for exchange in self.chat.exchanges:
             if exchange.number in unheard:
                 exchange.interrupted = True
@@ -117,10 +112,6 @@ class Visit:
             self.tell("silence", number=self.speaking[-1].number)
         self._forget_speech(self.speaking)
         await self.chat.stop()
-
-    def give_up_utterance(self) -> None:
-        """What is said next in live talk is a question of its own."""
-        self._unfinished_utterance = ()
 
     # Changing the conversation and the box
 

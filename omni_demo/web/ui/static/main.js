@@ -208,7 +208,6 @@ export async function start(gradio) {
   on("busy", (news) => draw((busy = news.busy)));
   on("speech", ({ number, piece }) => player.play(number, piece));
   on("silence", ({ number }) => player.silence(number));
-  on("hearing", silence);
   on("hello", resume);
   link.start(gradio, () => !busy && !player.isSounding() && !live.isOn());
   send("restore");

@@ -14,6 +14,8 @@ let context;
 let endsAtFrame = 0;
 let lastSample = 0;
 let hushed = false;
+let paused = false;
+let resuming = 0;
 
 const announce = () => document.dispatchEvent(new Event("omni:sound"));
 const bytesOf = (base64) => Uint8Array.from(atob(base64), (byte) => byte.charCodeAt(0)).buffer;
@@ -25,9 +27,22 @@ export const decodesOpus = new OfflineAudioContext(1, 1, 48_000)
 export const isSounding = () => waiting.size > 0;
 
 /** Browsers keep a page silent until it has been clicked. */
-export const isBlocked = () => isSounding() && context.state !== "running";
+export const isBlocked = () => isSounding() && context.state !== "running" && !paused && !resuming;
 
-export const unblock = () => context?.resume();
+export const unblock = () => paused || context?.resume();
+
+/** Stops the clock by which all is scheduled, so speech goes on from the very sample. */
+export function pause(value) {
+  if (value === paused) return;
+  paused = value;
+  if (paused) {
+    pauseRecordings();
+    context?.suspend();
+  } else if (context) {
+    resuming++;
+    context.resume().then(() => resuming--);
+  }
+}
 
 export const secondsAhead = () => endsAtFrame / context.sampleRate - context.currentTime;
 
@@ -50,6 +65,7 @@ export function play(number, piece) {
   if (silenced.has(number)) return;
   pauseRecordings();
   context ??= Object.assign(new AudioContext(), { onstatechange: announce });
+  if (paused) context.suspend();
   waiting.set(piece, { number, start });
   const decoding = context.decodeAudioData(bytesOf(piece.data));
   decoded = Promise.allSettled([decoding, decoded])
