@@ -54,7 +54,8 @@ class SiteFile(Entry):
     description: str = ""
     logo: Annotated[File, AfterValidator(_shown_by_browsers)] | None = None
     links: dict[Words, _Address] = Field(default_factory=dict)  # by label
-    persona: str = Field("", max_length=MAX_PERSONA_CHARACTERS)  # the page's default, like voice
+    # What the page's Settings start with.
+    persona: str = Field(default="", max_length=MAX_PERSONA_CHARACTERS)
     voice: Words | None = None
     # In order, as `load_galleries` takes them.
     galleries: Annotated[tuple[_Galleries, ...], one_or_many] = (BUILT_IN_GALLERIES,)

@@ -94,6 +94,14 @@ def test_damage_in_the_middle_leaves_what_can_be_read(path, clean, kind, how):
         assert media.notices == (f"file: {DAMAGED}",)
 
 
+@pytest.mark.parametrize("keeps_its_index", [True, False])
+def test_a_video_of_which_nothing_is_left_is_called_damaged(path, clean, keeps_its_index):
+    content = clean("mp4")
+    path.write_bytes(content[: content.index(b"mdat") + 4 if keeps_its_index else 300])
+    with pytest.raises(InputError, match="damaged"):
+        read(path)
+
+
 def test_the_tags_of_an_aac_file_are_not_damage(path):
     with Recording(path, "adts", write_id3v2="1") as recording:
         recording.sound()
