@@ -43,8 +43,8 @@ class InputBuffer:
 
     async def append(self, encoded: str, answering: bool) -> AsyncIterator[TurnEvent]:
         samples = self._reader.read(encoded, "audio")
-        if not _rule(self._config) and self._held_seconds(len(samples)) > self._limit_s:
-            why = f"The buffer holds at most {duration(self._limit_s)}. Commit it, or clear it."
+        if self._held_seconds(len(samples)) > self._limit_s:
+            why = f"The buffer holds at most {duration(self._limit_s)} of sound."
             raise Refusal(413, why, "input_audio_buffer_full", "audio")
         self._hold(samples)
         await self._open_taker()

@@ -30,6 +30,9 @@ from omni_demo.web.openai.schema import ignored
 from omni_demo.web.site import Site
 
 RESPONSES_AT_ONCE = 4  # one in the conversation, and the rest out of band
+# After one word over an answer, the turn may end before the client has said how much of that answer
+# it played, or has cancelled it. The next answer waits this long for that.
+TRUNCATION_WAIT_S = 1.0
 DROPPED = "The session is past its bounds, so this item, its oldest, was dropped."
 
 
@@ -50,7 +53,8 @@ class Session:
         self._spoken_id: str | None = None  # of the item that the turn under way will become
         self._early = EarlyAnswer()
         self._latest: Response | None = None  # of the conversation
-        self._is_answer_owed = False  # a turn ended amid a response that it may not interrupt
+        self._is_answer_owed = False  # a turn has ended, and its response has not begun
+        self._awaits_truncation = False
         self._responses: list[Response] = []
         self._tasks: set[asyncio.Task[None]] = set()
 
@@ -87,8 +91,9 @@ class Session:
             case schema.RetrieveItem():
                 await self._retrieve(self._history.find(event.item_id, "retrieve"))
             case schema.DeleteItem():
-                self._history.items.remove(self._history.find(event.item_id, "delete"))
-                self._outbox.send("conversation.item.deleted", item_id=event.item_id)
+                self._history.items.remove(item := self._history.find(event.item_id, "delete"))
+                self._outbox.send("conversation.item.deleted", item_id=item.id)
+                self._playback_ended(item)
             case schema.TruncateItem():
                 self._truncate(self._history.find(event.item_id, "truncate"), event.audio_end_ms)
             case schema.CreateResponse():
@@ -141,9 +146,8 @@ class Session:
             self._spoken_id, self._is_answer_owed = new_id("item"), False
             place = {"item_id": self._spoken_id, "audio_start_ms": event.start_ms}
             self._outbox.send("input_audio_buffer.speech_started", (), **place)
-        if isinstance(event, Started | Ended) and detection.interrupt_response and self._latest:
-            self._latest.cancel("turn_detected")
-            self._latest.plays_until = 0
+        if isinstance(event, Started | Ended) and detection.interrupt_response:
+            self._interrupt()
         match event:
             case Paused(utterance) if detection.create_response and not self._running():
                 items = [*self._history.items, Item("user", [utterance.sound])]
@@ -154,6 +158,18 @@ class Session:
                 self._commit(utterance.sound, utterance.end_ms)
                 self._is_answer_owed = detection.create_response
                 self._answer_if_owed()
+
+    def _interrupt(self) -> None:
+        if self._latest and self._is_answering:
+            self._latest.cancel("turn_detected")
+            self._latest.plays_until, self._awaits_truncation = 0, True
+            loop = asyncio.get_running_loop()
+            loop.call_later(TRUNCATION_WAIT_S, self._playback_ended, self._latest.item)
+
+    def _playback_ended(self, item: Item) -> None:
+        if self._latest and self._latest.item is item:
+            self._latest.plays_until, self._awaits_truncation = 0, False
+            self._answer_if_owed()
 
     def _stop_hearing(self, end_ms: int) -> str | None:
         item_id, self._spoken_id = self._spoken_id, None
@@ -202,10 +218,9 @@ class Session:
             why = "item_id: only a spoken answer can be truncated."
             raise Refusal(400, why, "unsupported_content_type", "item_id")
         item.speech.cut(end_ms / 1000)
-        if self._latest and self._latest.item is item:
-            self._latest.plays_until = 0
         place = {"item_id": item.id, "content_index": 0, "audio_end_ms": end_ms}
         self._outbox.send("conversation.item.truncated", (), **place)
+        self._playback_ended(item)
 
     async def _transcribe(
         self, item: Item, index: int, sound: Sound, asked: schema.Transcription
@@ -248,7 +263,7 @@ class Session:
         self._respond(items, config, in_band, request.metadata)
 
     def _answer_if_owed(self) -> None:
-        if self._is_answer_owed and not self._running():
+        if self._is_answer_owed and not (self._running() or self._awaits_truncation):
             self._respond(self._history.items, self._config)
 
     def _respond(
@@ -263,7 +278,7 @@ class Session:
         history = self._history if in_band else None
         response = Response(self._outbox, config, history, metadata, notices)
         if in_band:
-            self._latest, self._is_answer_owed = response, False
+            self._latest, self._is_answer_owed, self._awaits_truncation = response, False, False
             self._history.add(response.item)
             events = self._early.answer(self._engine, conversation, settings)
         else:

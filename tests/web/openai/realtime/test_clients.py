@@ -53,7 +53,8 @@ def sent(monkeypatch):
     monkeypatch.setattr(WebSocket, "send_text", noting)
     yield of_kind
     assert texts
-    assert not of_kind("error")
+    # LiveKit cancels an answer that the server has just cancelled, and expects this.
+    assert {event["error"]["code"] for event in of_kind("error")} <= {"response_cancel_not_active"}
 
 
 @pytest.fixture(scope="module")

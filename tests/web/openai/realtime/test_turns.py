@@ -3,6 +3,7 @@
 import pytest
 
 from omni_demo.conversation import Text
+from omni_demo.web.openai.realtime import session
 from tests.web.browser import VOICE
 from tests.web.openai.realtime.talking import recorded, silence, words_of
 from tests.web.scripted import brief, endless, in_two_halves, tone
@@ -55,6 +56,21 @@ def test_words_over_an_answer_cancel_it(talk, engine):
     talk.until(STARTED)
     assert talk.until("response.done")["response"]["status_details"]["reason"] == "turn_detected"
     assert words_of(talk.until("response.done")) == "A short answer."
+
+
+def test_the_answer_to_one_word_waits_for_the_truncation_that_it_caused(talk, engine, monkeypatch):
+    monkeypatch.setattr(session, "TRUNCATION_WAIT_S", 600)
+    engine.script = lambda: [Text("One two three."), tone(90)]
+    (item,) = talk.ask("Count.")["response"]["output"]
+    engine.script = brief
+    talk.say(SCRAP, silence(1))
+    talk.until("input_audio_buffer.committed")
+    talk.refusal("response.cancel")  # as LiveKit sends it, for the answer that was interrupted
+    talk.send(
+        "conversation.item.truncate", item_id=item["id"], content_index=0, audio_end_ms=30_000
+    )
+    assert talk.until("response.done")["response"]["status"] == "completed"
+    assert answers(engine)[-1].turns[1].text == "One"
 
 
 @pytest.mark.parametrize("script", [endless, lambda: [Text("Long."), tone(60)]])
