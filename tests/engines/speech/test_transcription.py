@@ -1,11 +1,17 @@
 """The tasks beside answering, on the CPU default's real models."""
 
+import asyncio
+
 import jiwer
 import numpy as np
 import pytest
+import soxr
 
-from omni_demo.conversation import Answer, Conversation, Settings, Turn
+from omni_demo.conversation import Answer, Conversation, Segment, Settings, Text, Turn
+from omni_demo.engines.admission import Request
+from omni_demo.engines.speech.hearing import Transcript
 from omni_demo.engines.speech.segments import LONGEST_CHARACTERS, timed
+from omni_demo.engines.speech.transcription import transcribe
 from omni_demo.errors import InputError
 from omni_demo.media import SAMPLE_RATE, Reader, Sound
 from omni_demo.profiles import load_profile
@@ -62,15 +68,52 @@ async def test_each_speaker_of_a_recording_is_timed_where_they_speak(cpu_engine)
 
 @needs_shared
 @pytest.mark.slow
-async def test_french_is_transcribed_translated_or_heard_as_the_language_that_is_named(cpu_engine):
+async def test_a_named_language_is_used_and_a_guess_is_no_translation(cpu_engine):
     french = read("quality/french.mp3")
-    spoken = await do(cpu_engine, "transcribe", french)
-    english = await do(cpu_engine, "translate", french)
-    forced = await do(cpu_engine, "transcribe", french, language="es")
-    assert {segment.language for segment in spoken.segments + english.segments} == {"fr"}
-    assert {segment.language for segment in forced.segments} <= {"es"}
-    assert " the " in english.text
-    assert jiwer.wer(spoken.text, english.text) > 0.7
+    spoken = await do(cpu_engine, "transcribe", french, language="fr")
+    assert spoken.text.startswith("Bonjour")
+    assert {segment.language for segment in spoken.segments} == {"fr"}
+    assert (await do(cpu_engine, "transcribe", french, language="es")).text != spoken.text
+    with pytest.raises(InputError, match="cannot translate"):
+        await do(cpu_engine, "translate", french)
+
+
+def test_a_translation_that_leaves_a_passage_out_says_so():
+    def passages(sound):
+        yield Transcript("Merci.", frozenset(["fr"]), english="Thanks."), 0.25
+        yield Transcript("Pardon.", frozenset(["fr"])), 0.5
+        yield Transcript("Bye.", frozenset(["en"]), english="Bye."), 1
+
+    asked = Conversation((Turn.question("", [SILENCE]),))
+    answer = Answer()
+    for event in transcribe(Request(PROFILE, asked, Settings(task="translate")), passages):
+        answer.add(event)
+    assert answer.segments == [Segment("Thanks.", 0, 0.25, "fr"), Segment("Bye.", 0.5, 1, "en")]
+    assert (answer.text, "words may be missing" in answer.notices[0]) == ("Thanks. Bye.", True)
+
+
+@pytest.mark.slow
+async def test_a_question_is_said_and_not_answered_and_a_notice_comes_before_sound(cpu_engine):
+    text = "What is the capital of Japan? Je voudrais réserver une table pour quatre personnes."
+    events = cpu_engine.answer(Conversation((Turn.question(text),)), Settings(task="say"))
+    echo, notice, *speech, _ = [event async for event in events]
+    assert (echo, "only English" in notice.text) == (Text(text), True)
+    samples = np.concatenate([piece.samples for piece in speech])
+    sound = Sound("", soxr.resample(samples, speech[0].sample_rate, SAMPLE_RATE))
+    heard = (await do(cpu_engine, "transcribe", sound)).text
+    assert jiwer.cer("what is the capital of japan?", heard.lower()) < 0.3
+
+
+@pytest.mark.slow
+async def test_a_seed_holds_beside_other_answers_and_top_p_narrows_the_choice(cpu_engine):
+    async def text(temperature=1.5, **choice):
+        choice |= {"speak": False, "max_tokens": 12, "temperature": temperature}
+        return (await do(cpu_engine, "answer", "Invent a name for a cat.", **choice)).text
+
+    alone = await text(seed=5)
+    other, again, narrow = await asyncio.gather(text(seed=6), text(seed=5), text(top_p=0))
+    assert again == alone != other
+    assert narrow == await text(temperature=0)
 
 
 async def test_silence_has_no_words_and_says_so(cpu_engine):

@@ -86,6 +86,7 @@ def test_a_recording_is_transcribed_in_every_format(client, engine):
     assert "".join(event.delta for event in deltas) == done.text == WORDS
 
 
+@pytest.mark.filterwarnings("ignore:deprecated")  # by OpenAI, for its own service
 def test_a_translation_is_its_own_task(client, engine):
     engine.script = spoken
     got = client.audio.translations.create(model="any", file=wav(), response_format="verbose_json")

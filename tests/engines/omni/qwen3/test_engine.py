@@ -110,7 +110,7 @@ async def test_the_talker_says_a_text_as_if_the_thinker_had_written_it(engine, r
     assert_equals(got, Generated(script, said.frames, reference.sound(said.frames, VOICE)))
     with pytest.raises(AssertionError):
         another = reference.think_forced(asked, script[::-1])
-        assert_same_choices(got.trace("talker"), reference.talk(another, VOICE))
+        assert_same_choices(got.trace("talker"), reference.talk_forced(another, VOICE, said.frames))
 
 
 @slow
