@@ -12,7 +12,7 @@ import soxr
 from omni_demo.conversation import Answer, Conversation, Done, Settings, Turn
 from omni_demo.engines.cascade.engine import CascadeEngine
 from omni_demo.engines.protocol import no_progress
-from omni_demo.measure import cascade_beside_long
+from omni_demo.measure import cascade_beside_long, live_turn
 from omni_demo.measure.cascade_baseline import Baseline
 from omni_demo.measure.rows import Row
 from omni_demo.media import SAMPLE_RATE, Picture, Reader, Sound
@@ -89,6 +89,7 @@ class _Bench:
             Row.cost("cpu-typed-first-sound", "s", *_medians([each[0] for each in typed])),
             Row.rate("cpu-typed-writing", "tokens/s", *_medians([each[1] for each in typed])),
             await cascade_beside_long.row(self._engine, self._reader),
+            await live_turn.row(self._engine),
         ]
 
     async def _first_sound(

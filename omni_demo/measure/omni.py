@@ -22,7 +22,7 @@ from omni_demo.hosts.gpu import find_gpu
 from omni_demo.hosts.loop import give_memory_back
 from omni_demo.hosts.machine import check_machine, obstacle
 from omni_demo.hosts.torch.device import device_for
-from omni_demo.measure import qwen3_reference
+from omni_demo.measure import live_turn, qwen3_reference
 from omni_demo.measure.omni_reference import OmniReference
 from omni_demo.measure.rows import Row
 from omni_demo.media import SAMPLE_RATE as HEARD_RATE
@@ -159,6 +159,7 @@ async def _answer_rows(
         Row.cost(f"{name}-first-sound", "ms", 1000 * long_s, 1000 * baseline.first_sound_s),
         Row.cost(f"{name}-first-sound-flat", "ms", 1000 * long_s, 1000 * short_s),
         Row.rate(f"{name}-throughput", "s of speech per s", median(rates), baseline.speech_rate),
+        await live_turn.row(engine),
     ]
 
 

@@ -16,11 +16,12 @@ def test_an_engine_with_no_benchmark_says_so(profile):
 
 @pytest.fixture
 def briefly(monkeypatch):
-    from omni_demo.measure import omni
+    from omni_demo.measure import live_turn, omni
 
     small = {"LONG_REPLY": 4, "SHORT_REPLY": 2, "CONVERSATIONS": 2, "RUNS": 1, "QUICK_RUNS": 1}
     for name, value in (small | {"VIDEO_SECONDS": 4}).items():
         monkeypatch.setattr(omni, name, value)
+    monkeypatch.setattr(live_turn, "COUNTRIES", live_turn.COUNTRIES[:4])
 
 
 @pytest.mark.slow
@@ -44,4 +45,5 @@ def test_omni_has_a_row_for_each_host_and_one_without_code2wav(tiny_folder, brie
     profile = changed(profile, host="torch", code2wav={"solver": "euler", "steps": 1})
     measured = {row.name: row.ratio for row in rows(profile, print, with_code2wav=False)}
     assert measured["omni-torch-first-sound"] > 0 < measured["omni-thinker-talker"]
+    assert measured["live-turn"] > 0
     assert not [name for name in measured if name.startswith("code2wav")]

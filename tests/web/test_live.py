@@ -11,7 +11,15 @@ from omni_demo.conversation import Text
 from omni_demo.errors import BusyError
 from omni_demo.media import SAMPLE_RATE, Clip, Picture, Sound, write_wav
 from omni_demo.web.ui.live import FRAME, MU_LAW, SOUND, SOUND_OVER_ANSWER
-from tests.web.browser import PHOTO, VOICE, chromium, microphone_saying, recording_of, visiting
+from tests.web.browser import (
+    PHONE,
+    PHOTO,
+    VOICE,
+    chromium,
+    microphone_saying,
+    recording_of,
+    visiting,
+)
 from tests.web.line import connected, live_socket
 from tests.web.relay import relayed
 from tests.web.scripted import endless, tone
@@ -179,21 +187,21 @@ def test_only_frames_from_while_the_person_spoke_go_along_and_a_bad_one_is_told(
 
 @contextmanager
 def in_live_talk(playwright, url, microphone):
-    with chromium(playwright, microphone) as browser, visiting(browser, url) as visitor:
+    """With little to draw: on a busy machine, the page would fall behind its microphone."""
+    with (
+        chromium(playwright, microphone, "--use-fake-device-for-media-stream=fps=4") as browser,
+        visiting(browser, url, viewport=PHONE, reduced_motion="reduce") as visitor,
+    ):
         visitor.page.evaluate(WATCH)
         yield visitor
-
-
-def long_answer():
-    return [0.3, *(step for step, _ in zip(endless(), range(3000), strict=False))]
 
 
 @pytest.mark.slow
 def test_speaking_over_an_answer_interrupts_it_and_the_camera_goes_along(
     playwright, server, engine, tmp_path
 ):
-    engine.script = long_answer
-    microphone = microphone_saying(tmp_path, 4, VOICE, 6, VOICE, 2)
+    engine.script = lambda: [Text("At length."), tone(60), 600.0]
+    microphone = microphone_saying(tmp_path, 4, VOICE, 10, VOICE, 2)
     with in_live_talk(playwright, server.url, microphone) as visitor:
         visitor.attach(PHOTO)
         visitor.press("Live talk")
@@ -203,7 +211,7 @@ def test_speaking_over_an_answer_interrupts_it_and_the_camera_goes_along(
         expect(visitor.page.locator("#live-state")).to_have_text("Speaking")
         assert visitor.page.evaluate("streams[0].getTracks()[0].getSettings().echoCancellation")
 
-        visitor.assert_cut_off()
+        visitor.page.wait_for_function("sounds.some((s) => s.endedAt < s.when)")  # it never played
         expect(visitor.page.get_by_text("Interrupted")).to_be_visible()
         expect(visitor.exchanges).to_have_count(2)
         visitor.wait_for_sound()

@@ -10,6 +10,7 @@ import * as player from "./player.js";
 
 const [SOUND, SOUND_OVER_ANSWER, FRAME] = [0, 1, 2]; // a message's first byte
 const LOW_PASS_HZ = 7000; // what lies above 8 kHz would fold down into the speech
+const FRAME_MS = 500;
 const FRAME_SIDE = 640;
 const SLOW_FRAME_SIDE = 384;
 const QUIETEST_VOICE = 0.015;
@@ -17,7 +18,6 @@ const MOST_FALSE_ALARMS = 3; // then the room is noisy, and only the server paus
 // In the microphone's blocks of 32 ms:
 const ONSET_BLOCKS = 2;
 const VERDICT_BLOCKS = 16; // by then the server has noticed a voice, if it was one
-const FRAME_BLOCKS = 16;
 const ALARM_BLOCKS = 300;
 
 const MUTED = "The microphone is muted, or another app has taken it.";
@@ -42,8 +42,8 @@ export async function start() {
     microphone,
     context,
     news: { heard: 0, hearing: false, cut: 0 }, // the server's latest
-    room: { blocks: 0, noise: 0, loudBlocks: 0, loudAt: -Infinity, alarms: [] },
-    camera: { takenAt: -Infinity, lastMessage: 0, isSlow: false },
+    room: { blocks: 0, noise: 0, loudBlocks: 0, alarms: [] },
+    camera: { dueAt: 0, lastMessage: 0, isSlow: false },
     heldUntil: 0, // the message that the server must have heard before the answer goes on
   };
   emit("change");
@@ -94,8 +94,8 @@ function onBlock({ codes, level }) {
     holdAnswer();
   }
   // Frames leave the browser only while somebody may be speaking.
-  const mayBeSpeaking = news.hearing || room.loudAt === room.blocks;
-  if (mayBeSpeaking && room.blocks - camera.takenAt >= FRAME_BLOCKS) sendFrame(call);
+  const mayBeSpeaking = news.hearing || room.loudBlocks >= ONSET_BLOCKS;
+  if (mayBeSpeaking && performance.now() >= camera.dueAt) sendFrame(call);
 }
 
 /** Whether a sound has just begun that stands out from the room's noise. */
@@ -104,7 +104,6 @@ function isOnset(level) {
   room.blocks++;
   room.loudBlocks = level > Math.max(QUIETEST_VOICE, 3 * room.noise) ? room.loudBlocks + 1 : 0;
   room.noise += (level - room.noise) * (level < room.noise ? 0.3 : 0.01);
-  if (room.loudBlocks >= ONSET_BLOCKS) room.loudAt = room.blocks;
   return room.loudBlocks === ONSET_BLOCKS;
 }
 
@@ -120,18 +119,19 @@ function onNews(news) {
 }
 
 /** One at a time, so that the voice never waits behind more than one. */
-async function sendFrame({ socket, room, camera }) {
+async function sendFrame({ socket, camera }) {
   const view = $("#live-view");
   if (!view.srcObject || !view.videoWidth) return;
-  camera.takenAt = room.blocks;
+  camera.dueAt = performance.now() + FRAME_MS;
   if (socket.received < camera.lastMessage) {
     if (!camera.isSlow) showNotice("The connection is slow, so the camera sends fewer and smaller pictures.");
     camera.isSlow = true;
     return;
   }
+  camera.dueAt = Infinity; // on a busy machine, taking one can outlast the wait for the next
   const frame = await snapshot(view, camera.isSlow ? SLOW_FRAME_SIDE : FRAME_SIDE, 0.7);
   socket.send(FRAME, new Uint8Array(await frame.arrayBuffer()));
-  camera.lastMessage = socket.sent;
+  Object.assign(camera, { lastMessage: socket.sent, dueAt: performance.now() + FRAME_MS });
 }
 
 export async function toggleCamera() {
