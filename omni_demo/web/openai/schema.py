@@ -85,8 +85,8 @@ class ContentPart(Object):
     video_url: Annotated[Address | None, short_for("url")] = None
     input_audio: InputAudio | None = None
     file: File | None = None
-    video: list[str] | None = Field(None, min_length=1, fail_fast=True)  # its frames' URLs
-    fps: float | None = Field(None, ge=0.01, le=60)
+    video: list[str] | None = Field(default=None, min_length=1, fail_fast=True)  # frames' URLs
+    fps: float | None = Field(default=None, ge=0.01, le=60)
 
     @property
     def frames(self) -> list[str] | None:
