@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import transformers
 import typer
 
 from tests.tiny.granite import write_granite
@@ -10,6 +11,8 @@ from tests.tiny.tuned import write_lora
 
 
 def main(folder: Path):
+    transformers.logging.set_verbosity_error()  # it warns of the published configurations too
+    transformers.logging.disable_progress_bar()
     write_omni(folder)
     write_qwen3(folder)
     write_granite(folder)

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from omni_demo.conversation import Heard, Turn, Working
+from omni_demo.engines.omni.context_budget import MARGIN
 from omni_demo.errors import InputError
 from omni_demo.media import SAMPLE_RATE, Clip, Reader, Sound
 from omni_demo.profiles import load_profile
@@ -100,7 +101,7 @@ async def test_the_reply_is_shortened_until_all_its_speech_fits(engine):
     got = await answer(engine, asking(sound(seconds=14)), max_tokens=500)
     written, spoken = got.done.reply_tokens, len(got.trace("talker").tokens)
     assert spoken == 24 + 4 * written
-    assert CONTEXT - 10 < got.done.prompt_tokens + spoken <= CONTEXT
+    assert 0 <= CONTEXT - MARGIN - got.done.prompt_tokens - spoken < 4  # no room for one more
     assert f"room for only {written} tokens" in got.told
 
 
