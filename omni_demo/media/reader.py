@@ -145,7 +145,7 @@ class Reader:
         cancelled: threading.Event | None = None,
     ) -> Clip:
         """A video that comes as one picture for each frame."""
-        notices = []
+        notices: list[str] = []
 
         def picture(number: int) -> Picture:
             frame = self.read(paths[number], f"{name}, frame {number + 1}", cancelled)

@@ -176,7 +176,8 @@ class OmniEngine:
 
     async def _tell_if_foreign(self, text: str, voice: str, emit: Emit) -> None:
         spoken = [Language(code, "", "") for code in self._profile.spoken_languages]
-        if spoken and await asyncio.to_thread(lambda: all(one.is_foreign(text) for one in spoken)):
+        is_foreign = await asyncio.to_thread(lambda: all(one.is_foreign(text) for one in spoken))
+        if spoken and is_foreign:
             emit(Notice(f"{voice} was not trained to speak this language, and may garble it."))
 
     def _started(self, progress: Progress) -> Scheduler:
