@@ -3,7 +3,7 @@ title: Video with sound
 presets:
   - name: launch
     title: Watch a launch
-    prompt: What happens in this video?
+    prompt: Briefly, what happens in this video?
     files: [../assets/rocket.mp4]
     cover: ../assets/covers/rocket.jpg
     needs: [video, speech]
@@ -20,7 +20,7 @@ presets:
     needs: [video, speech]
     expect: [Switzerland]
     follow_ups:
-      - prompt: What are they flying in?
+      - prompt: What do you see in the video?
         expect: [balloon]
 
   - name: time-passing

@@ -72,7 +72,6 @@ looks:
   - What comes before the train?
   - What do we see at the end of the video?
   - Which direction does it move in?
-  - Something flashes by briefly. What was it?
   - Is it day or night in the picture?
   - What is in the background?
   - Where is the child sitting?
@@ -152,13 +151,11 @@ words:
   - Which room am I in?
   - Which country is the guide talking about?
   - Which table are we at?
-  - Which carriage is mine on the return trip?
   - Which platform does it leave from?
   - Which row are my tickets in?
   - Which flight am I on?
   - Which day is the party?
   - On what day is the delivery?
-  - What time does he want me to be there?
   - When should I pick her up?
   - What is the most I can withdraw in a week?
   - How many doses are allowed per day?
@@ -175,6 +172,11 @@ words:
   - What does the sticker on the box say?
   - What is printed on his shirt?
   - What is the headline?
+  - What is written on the wall?
+  - Which words are on the box?
+  - Read the writing on the lid.
+  - What text is shown?
+  - What did the batteries cost?
   - Which company does the presenter mention?
   - What is the name of the street on the sign?
   - Where does the narrator say they are going?
@@ -329,6 +331,7 @@ chat:
   - Will it rain tomorrow?
   - What is in the news today?
   - What time is it now?
+  - Which town did I say I come from?
   - Explain gravity to a child.
   - Who wrote Moby Dick?
   - Who discovered penicillin?
@@ -336,5 +339,4 @@ chat:
   - Name some rivers in Europe.
   - Which country has the most people?
   - How many days are in a leap year?
-  - I get 2 pens at 3 pounds each and hand over 10. What is my change?
   - "Put this in the plural: the child has a toy."

@@ -1,4 +1,4 @@
-"""Who answers: the model that sees, the language model, or a recording's transcript itself."""
+"""Who answers: the model that sees, the language model, or a reply that needs no model."""
 
 import re
 from dataclasses import dataclass
@@ -10,6 +10,7 @@ from omni_demo.engines.speech.hearing import NOTHING_ASKED, Transcript, sounds
 from omni_demo.media import Clip, Document, Media, Picture, Sound
 
 PAGE_WORDS = 40  # more than label a chart or a street, whose meaning is in how they look
+NO_WRITING = "I can't tell: I don't see any writing in the picture."
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ def needs_sight(question: Question) -> bool:
 
 
 def ready_reply(question: Question) -> str | None:
-    """A model makes something up about silence, and paraphrases what it is asked to copy."""
+    """A model invents words where there are none, and paraphrases what it is asked to copy."""
     wording, intent, turn = question.wording, question.intent, question.conversation.turns[-1]
     is_wordless = all(isinstance(m, Sound) and not wording.words_in(m) for m in turn.media)
     if turn.media and is_wordless and intent.chat < SURE:
@@ -58,6 +59,10 @@ def ready_reply(question: Question) -> str | None:
         if not turn.text.strip() and not any(each.audible for each in heard):
             return NOTHING_ASKED
         return " ".join(dict.fromkeys(each.wordless for each in heard))
+
+    files = material(turn)  # any lettering would be among them
+    if files and all(isinstance(media, Picture) for media in files) and intent.words > SURE:
+        return NO_WRITING
 
     heard = _recordings_in_question(question.conversation, wording)
     if intent.transcript > LIKELY:

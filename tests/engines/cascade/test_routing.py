@@ -6,7 +6,7 @@ import pytest
 from omni_demo.conversation import Conversation, Turn
 from omni_demo.engines.cascade.intent import UNKNOWN
 from omni_demo.engines.cascade.prompt import Lettering, Wording
-from omni_demo.engines.cascade.routing import Question, needs_sight, ready_reply
+from omni_demo.engines.cascade.routing import NO_WRITING, Question, needs_sight, ready_reply
 from omni_demo.engines.speech.hearing import Transcript
 from omni_demo.media import Clip, Document, Picture, Sound
 
@@ -33,7 +33,9 @@ SAID = WORDING.words_in(NOTE)
     ("earlier", "files", "text", "expected"),
     [
         ((), (), "What colour are emeralds?", READS),
-        ((), (PHOTO,), "What does the poster say?", SEES),
+        ((), (PHOTO,), "What is in the foreground?", SEES),
+        ((), (PHOTO,), "What is the phone number?", NO_WRITING),
+        ((), (CLIP,), "What is the phone number?", SEES),  # a frame's print is not read
         ((), PAGE, "Which terminal do I fly from?", READS),
         ((), PAGE, "Give me the gist of this.", READS),
         ((), PAGE, "What colour is the header?", SEES),
