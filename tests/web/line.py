@@ -82,9 +82,8 @@ class Line:
                 value = values[event] = (
                     apply_diff(values[event], value) if event in values else value
                 )
-                if isinstance(value, dict) and "value" in value:
-                    parts = (part for each in value["value"] for part in each["content"])
-                    html = "".join(part["text"] for part in parts)
+                if isinstance(value, list):
+                    html = "".join(part["text"] for each in value for part in each["content"])
                     self._take({"type": "messages", "html": html})
                 elif isinstance(value, str):
                     self._take(json.loads(value))

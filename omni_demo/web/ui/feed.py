@@ -45,19 +45,17 @@ class Place(BaseModel):
     opus: bool = False
 
 
-async def chat_feed(site: Site, visit: Visit, place: Place) -> AsyncIterator[dict[str, Any]]:
+async def chat_feed(site: Site, visit: Visit, place: Place) -> AsyncIterator[object]:
     shown, shown_at = None, 0.0
     while visit.connection == place.connection:
         change = visit.next_change
-        messages = [message for past in visit.chat.exchanges for message in past.messages()]
-        chat = {
-            "value": messages,
-            **({"feedback_value": lit_thumbs(visit)} if site.feedback else {}),
-        }
+        chat: Any = [message for past in visit.chat.exchanges for message in past.messages()]
+        if site.feedback:  # only then: for each update, Gradio builds the component anew
+            chat = gr.update(value=chat, feedback_value=lit_thumbs(visit))
         # Gradio ends the handler of a page that has closed only when it next yields.
         if chat != shown or time.monotonic() - shown_at >= PING_SECONDS:
             shown, shown_at = chat, time.monotonic()
-            yield gr.update(**chat)
+            yield chat.copy()  # Gradio takes an update apart
             await asyncio.sleep(redraw_seconds(site, visit))
         if not await _wait(site, change, PING_SECONDS):
             return

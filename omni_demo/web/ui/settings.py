@@ -48,8 +48,8 @@ class Choices(BaseModel):
         """What is as the page offered it was not chosen, and stays None."""
         temperature = None if self.temperature is None else min(max(self.temperature, 0), 2)
         length = None if self.max_tokens is None else min(max(int(self.max_tokens), 1), MAX_TOKENS)
-        offered = site.voices or [site.branding.voice]  # the engine may still be loading
-        voice = self.voice if self.voice in offered else offered[0]
+        default = next(iter(site.voices), site.branding.voice)  # the engine may still be loading
+        voice = self.voice if self.voice in site.voices else default
         return Settings(
             voice=None if voice in site.engines.status.voices[:1] else voice,
             speak=self.speak is not False,
