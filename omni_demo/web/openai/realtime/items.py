@@ -16,7 +16,7 @@ from omni_demo.web.openai.realtime.alignment import Alignment
 from omni_demo.web.openai.realtime.outbox import new_id
 from omni_demo.web.openai.realtime.schema import G711, Message, Pcm
 from omni_demo.web.openai.realtime.sound import SoundReader, as_sound
-from omni_demo.web.openai.schema import MAX_MESSAGES, Address, ContentPart
+from omni_demo.web.openai.schema import MAX_MESSAGES, ContentPart
 from omni_demo.web.site import Site
 
 MAX_MEDIA_BYTES = 128_000_000  # decoded: 33 minutes of the user's speech
@@ -167,7 +167,7 @@ def check_media_bytes(items: Sequence[Item], param: str) -> None:
 
 
 async def _read_picture(url: str, param: str, site: Site) -> Picture:
-    files = {param: ContentPart(type="image_url", image_url=Address(url=url))}
+    files = {param: ContentPart.model_validate({"type": "image_url", "image_url": url})}
     (picture,) = await site.decoder.in_turn(decode_parts, files, site.files.path)
     if not isinstance(picture, Picture):
         raise Refusal(400, f"{param}: this is not a still picture.", "invalid_media", param)

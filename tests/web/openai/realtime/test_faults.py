@@ -5,7 +5,7 @@ import json
 from dataclasses import replace
 
 import pytest
-from websockets.exceptions import ConnectionClosedOK, InvalidStatus
+from websockets.exceptions import ConnectionClosedError, ConnectionClosedOK, InvalidStatus
 
 from omni_demo.errors import BusyError
 from omni_demo.web.openai.realtime import input_buffer, items, route
@@ -126,6 +126,20 @@ def test_leaving_cancels_the_answer(server, engine):
     eventually(lambda: not engine.running)
 
 
+def test_an_event_past_the_largest_size_closes_the_socket_and_frees_the_engine(
+    server, engine, caplog
+):
+    engine.script = endless
+    with talking(server, max_queue=None) as talk:
+        talk.send("response.create")
+        talk.until("response.output_audio.delta")
+        with pytest.raises(ConnectionClosedError):
+            talk.socket.send(" " * (2**24 + 1))
+            talk.until("error")
+    eventually(lambda: not engine.running)
+    assert "Exception" not in caplog.text
+
+
 def test_the_oldest_items_make_way_and_the_client_is_told(talk, monkeypatch):
     monkeypatch.setattr(items, "MAX_MEDIA_BYTES", 150_000)
     second = {"type": "input_audio", "audio": b64(bytes(48_000))}
@@ -167,8 +181,8 @@ def refused(server, **options):
 
 
 def test_sessions_are_counted_and_an_idle_one_ends(server, monkeypatch):
-    monkeypatch.setattr(route, "MAX_SESSIONS", 1)
     with talking(server) as talk:
+        monkeypatch.setattr(route, "MAX_SESSIONS", 1)
         assert refused(server) == 429
         monkeypatch.setattr(route, "IDLE_SECONDS", 0.01)
         talk.update()
