@@ -30,7 +30,7 @@ CHANGE_MS = 96  # of voice or of silence, before it counts: a click, or a stop i
 SILENCE_SHARE = 0.7  # of the threshold. In between, a voice goes on and so does a silence
 JUDGED_MS = 192  # into a pause, as Smart Turn was trained
 OVERLAP_GAP_MS = 256  # longer than that within "uh-huh"
-SURELY_WORDS_MS = 1000  # of voice over an answer
+SURELY_WORDS_MS = 1200  # of voice over an answer
 LONGEST_READ_MS = 10_000  # the transcript of a longer turn could hold its answer up
 TRANSCRIPT_PATIENCE_S = 5
 KEPT_PAUSE_MS = 448  # of one within a turn. After a longer one, Whisper may hear another language
@@ -94,6 +94,7 @@ class Started:
     """A turn has begun, so any answer stops."""
 
     start_ms: int
+    words: str = ""  # if it took a transcript to tell them from a murmur
 
 
 @dataclass(frozen=True)
@@ -133,7 +134,8 @@ class TurnTaker:
         self, rule: BySilence | BySpeech, sample_rate: int, transcribe: Transcribe, start_ms: int
     ) -> None:
         self.notice = ""
-        self.now_ms = self._start_ms = start_ms  # the end of the last window
+        self.now_ms = start_ms  # the end of the last window
+        self.start_ms = start_ms  # of this turn, or of one that began now
         self._rule = rule if isinstance(rule, BySilence) else SILENCE_ALONE
         self._patience = Patience(*[self._rule.silence_duration_ms] * 3)
         self._judge = smart_turn() if isinstance(rule, BySpeech) else None
@@ -143,9 +145,13 @@ class TurnTaker:
             self.notice = MISSING
         self._transcribe: Transcribe | None = transcribe
         self._activity = VoiceActivity()
-        self._resampler = soxr.ResampleStream(sample_rate, SAMPLE_RATE, 1, quality="LQ")
+        self._resample: Callable[[Samples], Samples] = np.asarray
+        if sample_rate != SAMPLE_RATE:
+            stream = soxr.ResampleStream(sample_rate, SAMPLE_RATE, 1, quality="LQ")
+            self._resample = stream.resample_chunk
         self._pending: Samples = np.zeros(0, np.float32)
         self._windows: list[Samples] = []
+        self._reading: asyncio.Task[str | None] | None = None
         self._reset()
 
     def _reset(self) -> None:
@@ -154,17 +160,24 @@ class TurnTaker:
         self._speaking = False
         self._change_ms = 0  # for which the sound has disagreed with `_speaking`
         self._voice_ms = self._pause_ms = 0
+        self._forget_pause()
+
+    def _forget_pause(self) -> None:
         self._paused: Utterance | None = None
+        self._sounds_finished: bool | None = None  # None until it has been judged
+        if self._reading:
+            self._reading.cancel()
+        self._reading = None
 
     async def feed(self, samples: Samples, answering: bool) -> AsyncIterator[TurnEvent]:
         """`answering` says whether an answer was being made or heard at the time of `samples`."""
-        self._pending = np.concatenate([self._pending, self._resampler.resample_chunk(samples)])
+        self._pending = np.concatenate([self._pending, self._resample(samples)])
         while len(self._pending) >= WINDOW_SAMPLES:
             window, self._pending = np.split(self._pending, [WINDOW_SAMPLES])
             self._listen(window)
             if self._state == "quiet" and self._speaking:
                 self._state = "overlap" if answering else "turn"
-                yield Overlap() if answering else Started(self._start_ms)
+                yield Overlap() if answering else Started(self.start_ms)
             if self._state == "overlap" and (event := await self._follow_overlap()):
                 yield event
             if self._state == "turn":
@@ -183,7 +196,7 @@ class TurnTaker:
         self._windows.append(window)
         if self._state == "quiet":
             del self._windows[: -((self._rule.prefix_padding_ms + CHANGE_MS) // WINDOW_MS)]
-            self._start_ms = self.now_ms - WINDOW_MS * len(self._windows)
+            self.start_ms = self.now_ms - WINDOW_MS * len(self._windows)
         elif self._judge and not self._speaking and self._pause_ms >= KEPT_PAUSE_MS:
             del self._windows[-KEPT_PAUSE_MS // 2 // WINDOW_MS]
         chance, threshold = self._activity.probability(window), self._rule.threshold
@@ -199,6 +212,7 @@ class TurnTaker:
         return not self._speaking and not self._change_ms and self._pause_ms >= for_ms
 
     async def _follow_overlap(self) -> Started | Backchannel | None:
+        transcript = None
         if self._voice_ms < SURELY_WORDS_MS:
             if not self._has_paused(OVERLAP_GAP_MS):
                 return None
@@ -207,18 +221,16 @@ class TurnTaker:
                 self._reset()
                 return Backchannel()
         self._state = "turn"
-        return Started(self._start_ms)
+        return Started(self.start_ms, transcript or "")
 
     async def _follow_turn(self) -> AsyncIterator[Paused | Resumed | Ended]:
         if self._speaking and self._paused:
-            self._paused = None
+            self._forget_pause()
             yield Resumed()
         elif not self._speaking and not self._paused:
             self._paused = self._utterance()
-            self._sounds_finished: bool | None = None  # each is None until it has been judged
-            self._words: str | None = None
             yield Paused(self._paused)
-        if self.now_ms - self._start_ms >= LONGEST_TURN_MS or await self._has_finished():
+        if self.now_ms - self.start_ms >= LONGEST_TURN_MS or await self._has_finished():
             utterance = self._paused or self._utterance()
             self._reset()
             yield Ended(utterance)
@@ -236,20 +248,17 @@ class TurnTaker:
             )
         if not (self._sounds_finished or self._has_paused(self._patience.question_ms)):
             return False
-        if self._words is None:
-            is_short = 1000 * self._paused.sound.seconds <= LONGEST_READ_MS
-            self._words = (is_short and await self._transcript(self._paused)) or ""
-        return (
-            self._has_paused(self._patience.finished_ms)
-            and (
-                self._sounds_finished or self._words.endswith(("?", "\N{FULLWIDTH QUESTION MARK}"))
-            )
-            and not is_unfinished(self._words)
-        )
+        # Not awaited yet: most pauses end before their transcript is needed.
+        self._reading = self._reading or asyncio.create_task(self._transcript(self._paused))
+        if not self._has_paused(self._patience.finished_ms):
+            return False
+        words = await self._reading or ""
+        is_question = words.endswith(("?", "\N{FULLWIDTH QUESTION MARK}"))
+        return (self._sounds_finished or is_question) and not is_unfinished(words)
 
     async def _transcript(self, utterance: Utterance) -> str | None:
         """None if there is none to be had. Then the sound alone decides."""
-        if self._transcribe:
+        if self._transcribe and 1000 * utterance.sound.seconds <= LONGEST_READ_MS:
             try:
                 async with asyncio.timeout(TRANSCRIPT_PATIENCE_S):
                     return await self._transcribe(utterance.sound)
@@ -262,4 +271,4 @@ class TurnTaker:
     def _utterance(self) -> Utterance:
         # In 16 bits, so that it is the same sound, to an engine's caches, after a WAV file.
         samples = (np.concatenate(self._windows) * 32768).round().clip(-32768, 32767) / 32768
-        return Utterance(Sound("voice.wav", samples), self._start_ms, self.now_ms)
+        return Utterance(Sound("voice.wav", samples), self.start_ms, self.now_ms)

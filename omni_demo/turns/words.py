@@ -3,12 +3,12 @@
 import re
 
 DESCRIPTION = re.compile(r"\[.*?]|\(.*?\)|\*.*?\*")  # such as [coughs]
-# Hums and sighs, however they are spelt: mm-hm, uh-huh, hmm, ah, oh, ahem, haha.
-HUM = re.compile(
-    r"[mh]+|h?[aeou]+h+[aeum]*|h?[aeiu]m+|h+[aeu]+h*|[aeou]+|erm?|(ha)+|ugh|[嗯啊哦呃唔]+"
+# Whisper spells a hum in any way that has no hard consonant: mm-hm, uh-huh, M.H.M., ahem, him, bye.
+MURMUR = re.compile(r"[aeiouymnhbp]+|ok(ay)?|and|erm?|ugh|[嗯啊哦呃唔]+")
+SOFT_WORDS = {"no", "nope", "nah", "non", "nein", "hey", "me", "maybe", "name"}
+OBJECTION = re.compile(
+    r"\b(stop|wait|hold|hang|no|never|enough|quiet|shut|cancel|sorry|thanks?|hey)\b"
 )
-# What a listener murmurs, and what Whisper makes of a hum.
-MURMUR = re.compile(r"ok(ay)?|yeah|hi|bye|and|my|m[aou]m")
 
 NEVER_LAST = re.compile(r"\b(an?|the|my|your|our|their|its|and|or|but|if|because|than|u+[mh]+|er)$")
 PREPOSITION_LAST = re.compile(r"\b(of|to|for|with|from|about|between|in|into|at|by)$")
@@ -19,7 +19,13 @@ STRANDING = re.compile(
 
 
 def has_words(transcript: str) -> bool:
-    return not all(HUM.fullmatch(word) or MURMUR.fullmatch(word) for word in _words(transcript))
+    return any(word in SOFT_WORDS or not MURMUR.fullmatch(word) for word in _words(transcript))
+
+
+def is_afterthought(transcript: str) -> bool:
+    """A word or two that mean nothing alone, such as "Japan?", and do not object to the answer."""
+    words = _words(transcript)
+    return 0 < len(words) <= 2 and not OBJECTION.search(" ".join(words))
 
 
 def is_unfinished(transcript: str) -> bool:

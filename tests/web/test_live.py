@@ -121,6 +121,7 @@ def test_going_on_before_any_answer_makes_one_question_with_the_photo_in_the_box
         assert [type(media) for media in questions(engine)[-1][0].media] == [Picture, Sound]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("giving_up", ["stop", "hang up"])
 def test_a_question_that_was_given_up_is_not_joined_to_the_next(server, engine, giving_up):
     engine.script = lambda: [600.0]
@@ -134,6 +135,7 @@ def test_a_question_that_was_given_up_is_not_joined_to_the_next(server, engine, 
         assert files_of(line) == [["sound"], ["sound"]]
 
 
+@pytest.mark.slow
 def test_a_question_that_failed_is_not_asked_again_with_the_next(server, engine):
     engine.script = lambda: [BusyError("Full.")]
     with connected(server) as line, calling(line) as call:
@@ -157,6 +159,21 @@ def test_only_words_stop_the_answer(server, engine, heard, stops):
         assert (receipt["hearing"], receipt["cut"]) == (False, first.number * stops)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("heard", "exchanges"), [("Japan?", 1), ("Stop.", 2)])
+def test_a_last_word_over_an_answer_that_came_too_soon_joins_its_question(
+    server, engine, heard, exchanges
+):
+    engine.script, engine.transcript = endless, "What is the capital love?"
+    with connected(server) as line, calling(line) as call:
+        call.say(QUESTION, 2)
+        line.wait_for("speech")
+        engine.transcript = heard
+        call.say(SYLLABLES, 4, kind=SOUND_OVER_ANSWER)
+        assert len(line.exchanges) == exchanges
+        assert (line.exchanges[-1].question.attachments[0].seconds > QUESTION_S) == (exchanges == 1)
+
+
 def test_what_is_sent_again_after_a_dropout_is_heard_once(server, engine):
     messages = messages_of(QUESTION)
     with connected(server) as line:
@@ -170,6 +187,7 @@ def test_what_is_sent_again_after_a_dropout_is_heard_once(server, engine):
         assert voice.seconds == pytest.approx(QUESTION_S + 0.4, abs=0.4)
 
 
+@pytest.mark.slow
 def test_only_frames_from_while_the_person_spoke_go_along_and_a_bad_one_is_told(server, engine):
     with connected(server) as line, calling(line) as call:
         call.send(FRAME + jpeg(0))

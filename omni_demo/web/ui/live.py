@@ -18,6 +18,7 @@ from pydantic import BaseModel, Field, NonNegativeInt, ValidationError
 from omni_demo import turns
 from omni_demo.errors import InputError
 from omni_demo.media import SAMPLE_RATE, Sound
+from omni_demo.turns.words import is_afterthought
 from omni_demo.web.failures import explain
 from omni_demo.web.site import Site
 from omni_demo.web.ui.attachments import Attachment
@@ -33,7 +34,8 @@ WAITING_MESSAGES = 128  # 4 s of sound
 MESSAGES_PER_RECEIPT = 4
 HUNG_UP = (1000, 1001)  # a socket's closing codes: on purpose, or with its tab
 SILENT_CALL_S = 60
-AFTERTHOUGHT_MS = 1500
+BREATH_MS = 1500  # after a turn, within which its answer can hardly have been read
+AFTERTHOUGHT_MS = 3000
 LONGEST_JOINED_S = 60
 
 log = logging.getLogger(__name__)
@@ -125,7 +127,8 @@ class LiveTalk:
         self._site, self._visit = site, visit
         self._camera = Camera()
         self._begun: Spoken | None = None  # what this turn goes on from
-        self._unanswered: tuple[Spoken, tuple[Attachment, ...]] | None = None  # to their ears
+        self._asked: tuple[Spoken, tuple[Attachment, ...]] | None = None  # the last question
+        self._has_sounded = False  # its answer
         self._early: tuple[Spoken, asyncio.Task[tuple[Attachment, ...]]] | None = None
         self._head_starts: list[asyncio.Task[object]] = []
         self._own_files = WeakSet[Attachment]()
@@ -153,14 +156,13 @@ class LiveTalk:
         self._drop_early()
 
     async def _hear(self, codes: bytes, is_sounding: bool) -> None:
-        if is_sounding:
-            self._unanswered = None
+        self._has_sounded |= is_sounding
         answering = (is_sounding or self._visit.chat.busy) and not self._may_go_on()
         async for event in self._taker.feed(MU_LAW[np.frombuffer(codes, np.uint8)], answering):
             self.is_hearing = not isinstance(event, turns.Backchannel | turns.Ended)
             match event:
                 case turns.Started():
-                    await self._make_way(is_sounding)
+                    await self._make_way(event, is_sounding)
                 case turns.Paused(utterance):
                     self._ask_early(self._spoken(utterance))
                 case turns.Resumed():
@@ -168,28 +170,27 @@ class LiveTalk:
                 case turns.Ended(utterance):
                     await self._ask(self._spoken(utterance))
 
-    def _may_go_on(self) -> bool:
-        """Somebody who has had nothing of their answer yet is still asking the same question."""
+    def _may_go_on(self, words: str = "") -> bool:
+        """Whether this is more of the last question: its answer has not come, or came too soon."""
         exchanges = self._visit.chat.exchanges
-        if not (self._unanswered and exchanges):
+        if not (self._asked and exchanges):
             return False
-        (spoken, files), last = self._unanswered, exchanges[-1]
-        is_soon = self._taker.now_ms - spoken.end_ms < AFTERTHOUGHT_MS
-        return (
-            last.question.attachments == files
-            and not last.interrupted
-            and (is_soon or not last.answer.text)
-            and spoken.seconds < LONGEST_JOINED_S
-        )
+        (spoken, files), last = self._asked, exchanges[-1]
+        if last.question.attachments != files or last.interrupted:
+            return False
+        pause_ms = self._taker.start_ms - spoken.end_ms
+        is_unanswered = not self._has_sounded and (pause_ms < BREATH_MS or not last.answer.text)
+        is_added = pause_ms < AFTERTHOUGHT_MS and is_afterthought(words)
+        return (is_unanswered or is_added) and spoken.seconds < LONGEST_JOINED_S
 
-    async def _make_way(self, is_sounding: bool) -> None:
-        visit, unanswered = self._visit, self._unanswered if self._may_go_on() else None
+    async def _make_way(self, turn: turns.Started, is_sounding: bool) -> None:
+        visit, begun = self._visit, self._asked if self._may_go_on(turn.words) else None
         numbers = [exchange.number for exchange in visit.speaking[-1:]]
         self.cut_number = max([self.cut_number, *numbers])
         await visit.stop(unheard=numbers if is_sounding else ())
-        self._begun = self._unanswered = None
-        if unanswered:
-            self._begun, files = unanswered
+        self._begun = self._asked = None
+        if begun:
+            self._begun, files = begun
             visit.chat.exchanges = [
                 past for past in visit.chat.exchanges if past.question.attachments != files
             ]
@@ -219,7 +220,7 @@ class LiveTalk:
             self._drop_early()
             own = await self._files(spoken)
         files = (*self._boxed(), *own)
-        self._early, self._unanswered = None, (spoken, files)
+        self._early, self._asked, self._has_sounded = None, (spoken, files), False
         await self._visit.ask_aloud(files)
 
     def _spoken(self, utterance: turns.Utterance) -> Spoken:
