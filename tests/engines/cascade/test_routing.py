@@ -35,7 +35,7 @@ SAID = WORDING.words_in(NOTE)
         ((), (), "What colour are emeralds?", READS),
         ((), (PHOTO,), "What is in the foreground?", SEES),
         ((), (PHOTO,), "What is the phone number?", NO_WRITING),
-        ((), (CLIP,), "What is the phone number?", SEES),  # a frame's print is not read
+        ((), (CLIP,), "What is the phone number?", READS),  # it may be said
         ((), PAGE, "Which terminal do I fly from?", READS),
         ((), PAGE, "Give me the gist of this.", READS),
         ((), PAGE, "What colour is the header?", SEES),
