@@ -178,8 +178,8 @@ class TurnTaker:
             if self._state == "quiet" and self._speaking:
                 self._state = "overlap" if answering else "turn"
                 yield Overlap() if answering else Started(self.start_ms)
-            if self._state == "overlap" and (event := await self._follow_overlap()):
-                yield event
+            if self._state == "overlap" and (verdict := await self._follow_overlap()):
+                yield verdict
             if self._state == "turn":
                 async for event in self._follow_turn():
                     yield event

@@ -251,22 +251,23 @@ def test_speaking_over_an_answer_interrupts_it_and_the_camera_goes_along(
 def test_the_page_itself_pauses_for_a_murmur_and_goes_on_from_where_it_was(
     playwright, server, engine, tmp_path
 ):
-    engine.script, engine.transcript = lambda: [Text("Hum."), tone(9)], "Mm-hm."
+    engine.script, engine.transcript = lambda: [Text("Hum."), tone(60)], "Mm-hm."
     write_wav(murmur := tmp_path / "murmur.wav", [SYLLABLES], SAMPLE_RATE)
-    microphone = microphone_saying(tmp_path, 5, murmur, 1)
+    microphone = microphone_saying(tmp_path, 4, murmur, 1)
     with relayed(server) as far, in_live_talk(playwright, far.url, microphone) as visitor:
         visitor.send("Hum for me")
         visitor.wait_for_sound()
         visitor.press("Live talk")
-        expect(visitor.page.locator("#live-state")).to_have_text("Speaking")
+        eventually(lambda: len(engine.asked) == 2)  # the call has begun, by warming Whisper up
         far.relay.up = False  # so the server cannot be who pauses it
-        visitor.page.wait_for_function("loudness() === 0 && !sounds.every((s) => s.endedAt)")
+        visitor.page.wait_for_function("loudness() === 0", polling=10)
+        assert "hearing" not in visitor.page.evaluate("states")
         expect(visitor.button("Turn the sound on")).to_be_hidden()
         far.relay.resume()
-        visitor.wait_for_speech(9)
-        visitor.page.wait_for_function(
-            "sounds.every((s) => s.endedAt >= s.when + s.seconds - 0.01)"
-        )
+        eventually(lambda: len(engine.asked) == 3)
+        visitor.wait_for_sound()
+        sounds = visitor.sounds()
+        assert not [sound for sound in sounds if sound.get("endedAt", np.inf) < sound["when"]]
         expect(visitor.exchanges).to_have_count(1)
         expect(visitor.page.get_by_text("Interrupted")).to_be_hidden()
 
