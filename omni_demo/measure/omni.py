@@ -22,7 +22,7 @@ from omni_demo.hosts.gpu import find_gpu
 from omni_demo.hosts.loop import give_memory_back
 from omni_demo.hosts.machine import check_machine, obstacle
 from omni_demo.hosts.torch.device import device_for
-from omni_demo.measure import live_turn, qwen3_reference
+from omni_demo.measure import qwen3_reference
 from omni_demo.measure.omni_reference import OmniReference
 from omni_demo.measure.rows import Row
 from omni_demo.media import SAMPLE_RATE as HEARD_RATE
@@ -149,6 +149,8 @@ async def _answer_rows(
     name: str, engine: OmniEngine, asked: Iterator[Conversation], baseline: Baseline
 ) -> list[Row]:
     """Those that both models have."""
+    from omni_demo.measure import live_turn  # `measure.gpu` runs without its libraries
+
     pairs = [
         [await first_sound_s(engine, next(asked), size) for size in (LONG_REPLY, SHORT_REPLY)]
         for _ in range(QUICK_RUNS)

@@ -89,7 +89,7 @@ def test_a_deployed_space_answers_on_each_visitors_own_quota(space, tmp_path):
         chromium(playwright) as browser,
         visiting(browser, space.url, **as_ada) as visitor,
     ):
-        expect(visitor.page.locator("header")).to_contain_text("Tiny random")
+        expect(visitor.page.locator("#header")).to_contain_text("Tiny random")
         expect(visitor.page.locator("[data-action=live]")).to_have_count(0)
         for number, file in enumerate([PHOTO, VIDEO, VOICE], start=1):
             visitor.attach(file)

@@ -15,13 +15,14 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import partial
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakSet
-
-from onnxruntime import RunOptions
 
 from omni_demo.conversation import Event, Working
 from omni_demo.errors import EngineError
+
+if TYPE_CHECKING:
+    from onnxruntime import RunOptions
 
 PATIENCE_S = 3  # once long work has been held up for this long, nothing stops its next step
 HOLD_UP_RATIO = 4  # each second of its steps makes up for this many, so it gets a fifth or more
@@ -30,7 +31,7 @@ T = TypeVar("T")
 Steps = Generator[Event | None, None, T]  # yields between steps; None if there is no news
 
 # Those of this thread's job. Another thread sets their `terminate` to interrupt it.
-run_options: ContextVar[RunOptions | None] = ContextVar("run_options", default=None)
+run_options: ContextVar["RunOptions | None"] = ContextVar("run_options", default=None)
 _give_way: ContextVar[Callable[[], None]] = ContextVar("give_way")
 
 
@@ -50,6 +51,12 @@ class _Priority(IntEnum):
     HEAD_START = 2  # nobody waits for it
 
 
+def _new_run_options() -> "RunOptions":
+    from onnxruntime import RunOptions  # an Omni engine loads without it
+
+    return RunOptions()
+
+
 @dataclass(eq=False)
 class _Job:
     priority: _Priority
@@ -57,7 +64,7 @@ class _Job:
     used_s: float
     # Stays pending while the job runs, so that the caller can cancel it at any time.
     outcome: Future[Any] = field(default_factory=Future)
-    options: RunOptions = field(default_factory=RunOptions)
+    options: "RunOptions" = field(default_factory=_new_run_options)
 
 
 class Worker:

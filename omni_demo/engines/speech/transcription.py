@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import TYPE_CHECKING
 
 from omni_demo.conversation import Notice, Segment, Text, Working
 from omni_demo.engines.admission import Reply, Request
@@ -9,10 +10,12 @@ from omni_demo.engines.protocol import no_progress
 from omni_demo.engines.small_models.worker import Steps, Worker
 from omni_demo.engines.speech.hearing import Transcript, sounds
 from omni_demo.engines.speech.segments import timed
-from omni_demo.engines.speech.transcriber import WhisperTranscriber
 from omni_demo.engines.speech.vad import WINDOW, next_passage
 from omni_demo.errors import InputError
 from omni_demo.media import SAMPLE_RATE, Sound
+
+if TYPE_CHECKING:
+    from omni_demo.engines.speech.transcriber import WhisperTranscriber
 
 Passages = Callable[[Sound], Iterator[tuple[Transcript, float]]]  # as `Transcriber.passages`
 
@@ -48,7 +51,7 @@ def transcribe(request: Request, passages: Passages) -> Steps[Reply]:
     return Reply(request.conversation, 0, 0, "stop")
 
 
-def transcribe_with(whisper: WhisperTranscriber, request: Request) -> Steps[Reply]:
+def transcribe_with(whisper: "WhisperTranscriber", request: Request) -> Steps[Reply]:
     return transcribe(request, partial(whisper.passages, language=request.settings.language))
 
 
@@ -60,7 +63,9 @@ class WhisperOnDemand:
         self.loaded: WhisperTranscriber | None = None
         self.worker = Worker()  # all steps that use Whisper run on it
 
-    def load(self) -> Steps[WhisperTranscriber]:
+    def load(self) -> Steps["WhisperTranscriber"]:
+        from omni_demo.engines.speech.transcriber import WhisperTranscriber  # few ever need it
+
         if not self.loaded:
             yield Working("Loading Whisper, after a download if this is its first use", 0)
         self.loaded = self.loaded or WhisperTranscriber(self._source, no_progress)

@@ -95,12 +95,12 @@ def thinker_layers(reference):
 @pytest.fixture
 def off_by_one(monkeypatch):
     """Every position after the prompt."""
-    right = omni_reference._continued
+    right = omni_reference.continued
 
     def wrong(positions, steps):
         return torch.cat([positions, right(positions, steps)[:, -steps:] + 1], dim=1)
 
-    monkeypatch.setattr(omni_reference, "_continued", wrong)
+    monkeypatch.setattr(omni_reference, "continued", wrong)
 
 
 @pytest.fixture
