@@ -101,8 +101,11 @@ def thinker_options(
 class LaidOutThinker(nn.Module):
     """Mixed into vLLM's thinker, to take prompts that we laid out and to keep hidden states."""
 
+    # vLLM's thinker has these.
     config: PreTrainedConfig
-    visual: nn.Module
+    visual: Any
+    audio_tower: Any
+    language_model: Any
 
     def __init__(self, *, vllm_config: VllmConfig, prefix: str = "") -> None:
         super().__init__(vllm_config=vllm_config, prefix=prefix)

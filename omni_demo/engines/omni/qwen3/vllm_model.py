@@ -3,6 +3,7 @@
 import omni_demo.hosts.vllm  # noqa: F401 (sets what vLLM reads as it is imported)
 
 # isort: split
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -51,6 +52,10 @@ class FractionalRope:
 
 class OmniDemoQwen3Thinker(LaidOutThinker, Qwen3OmniMoeThinkerForConditionalGeneration):
     """Media is encoded four times as wide: its input, and what the first three layers add to it."""
+
+    multiscale_dim: int  # the width of those three
+    deepstack_input_embeds: list[Tensor]
+    _get_deepstack_input_embeds: Callable[[int], Any]
 
     def __init__(self, *, vllm_config: VllmConfig, prefix: str = "") -> None:
         super().__init__(vllm_config=vllm_config, prefix=prefix)
