@@ -33,7 +33,7 @@ def test_too_many_bytes_are_refused_unread(path, no_hashing):
 @pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 @pytest.mark.parametrize("side", [16_000, 60_000])
 def test_too_many_pixels_are_refused_from_the_header(path, no_hashing, side):
-    path.write_bytes(f"P5 {side} {side} 255 ".encode())
+    path.write_bytes(f"P5 {side} {side} 255 ".encode() + bytes(64))  # or it would be text
     with pytest.raises(InputError, match=r"^big: .* limit of 250 megapixels\.$"):
         read(path)
 

@@ -173,5 +173,5 @@ def test_a_streamed_wav_with_no_length_is_not_damaged(path, size):
 
 def test_a_recording_of_no_samples_is_refused(path):
     soundfile.write(path, np.zeros(0), 48_000, format="WAV")
-    with pytest.raises(InputError, match=r"^sound: it holds no sound"):
+    with pytest.raises(InputError, match=r"^sound: no sound .* was saved empty"):
         read(path)

@@ -183,8 +183,12 @@ def test_what_is_sent_again_after_a_dropout_is_heard_once(server, engine):
         with calling(line, first=10) as call:
             call.send(*messages[10:])
             call.say(4)
-        ((voice,),) = (past.question.attachments for past in line.exchanges)
-        assert voice.seconds == pytest.approx(QUESTION_S + 0.4, abs=0.4)
+        with connected(server) as unbroken, calling(unbroken) as call:
+            call.send(*messages)
+            call.say(4)
+        (resent,), (whole,) = (questions(engine)[place][0].media for place in (0, -1))
+        assert len(line.exchanges) == len(unbroken.exchanges) == 1
+        assert resent.seconds > QUESTION_S - 0.1 and resent.digest == whole.digest
 
 
 @pytest.mark.slow
