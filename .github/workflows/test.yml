@@ -15,9 +15,9 @@ concurrency:
 jobs:
   test:
     runs-on: ubuntu-24.04
-    timeout-minutes: 60
+    timeout-minutes: 90
     steps:
-      # The environment takes 7 GB and the models 3 GB, and a runner promises only 14 GB.
+      # The environment takes 7 GB and the models 8 GB, and a runner promises only 14 GB.
       - name: Free disk space
         run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet /usr/local/.ghcup
       - uses: actions/checkout@v4
