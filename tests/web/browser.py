@@ -67,7 +67,7 @@ def opened(tab, url):
     tab.goto(url)
     visitor.wait_for_connection()
     yield visitor
-    assert visitor.script_errors == []
+    assert not visitor.script_errors, visitor.script_errors
 
 
 @contextmanager

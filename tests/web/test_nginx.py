@@ -84,7 +84,8 @@ def use_everything(visitor, engine, proxy, folder):
     spoken = engine.asked[-1][0].turns[-1].media[0]
     assert isinstance(spoken, Sound)
     assert abs(spoken.samples).max() > 0.05
-    expect(visitor.errors).to_be_empty()
+    # Where cookies are blocked, a frame is denied its storage too, and says so.
+    expect(visitor.errors.locator("p", has_not_text="denies this page storage")).to_have_count(0)
     ours = (proxy.page, "data:", "blob:")
     assert [url for url in visitor.requests if not url.startswith(ours)] == []
 
@@ -113,6 +114,7 @@ def test_a_frame_signs_in_by_the_form_and_keeps_its_link_to_a_preset(browser, lo
 
 
 def test_a_tab_of_its_own_signs_in_by_basic_even_with_no_last_slash(browser, locked):
+    locked.engine.reset()
     options = {"http_credentials": dict(zip(("username", "password"), AUTH, strict=True))}
     url = locked.proxy.page.removesuffix("/")
     with visiting(browser, url, ignore_https_errors=True, **options) as visitor:
