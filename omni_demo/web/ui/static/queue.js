@@ -8,7 +8,10 @@ const PATIENCE_MS = 10_000; // the server says something every 3 s
 
 const network = window.fetch.bind(window);
 let toGradio;
-const unbroken = new ReadableStream({ start: (controller) => (toGradio = controller) });
+let unbroken;
+// Gradio lets go of its stream as the page is left, and a browser may bring that page back.
+const renew = () => void (unbroken = new ReadableStream({ start: (controller) => (toGradio = controller), cancel: renew }));
+renew();
 const pass = (line) => toGradio.enqueue(new TextEncoder().encode(`${line}\n\n`));
 
 export class Connection {
