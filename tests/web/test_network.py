@@ -168,6 +168,8 @@ def test_an_upload_can_be_cancelled_and_the_next_goes_on(far, shared_server, mon
     visitor.choose("Attach files", PHOTO, VOICE)
     eventually(lambda: read.running)
     monkeypatch.undo()
+    leaving = "dispatchEvent(new Event('beforeunload', { cancelable: true }))"
+    assert not visitor.page.evaluate(leaving)  # the browser would ask, and this visitor stays
     visitor.press("Cancel sign.jpg")
     expect(visitor.chips).to_have_text([re.compile("question.mp3")])
     eventually(lambda: not read.running)

@@ -103,7 +103,7 @@ def test_a_thumb_stores_its_answer_alone_and_is_lit_only_while_it_is_stored(shar
         visitor.tab.reload()
         visitor.press("Disliked")
         eventually(lambda: stored(tmp_path) == [])
-        assert not list(tmp_path.glob("files/*"))
+        eventually(lambda: not list(tmp_path.glob("files/*")))
 
         preset = next(each for each in server.site.presets.values() if not each.follow_ups)
         server.site.presets[preset.name] = preset.model_copy(update={"files": (), "prompt": "New"})
