@@ -37,7 +37,12 @@ export function start(gradio, isIdle) {
   trigger = gradio.trigger;
   mayRest = isIdle;
   gradio.watch("value", () => gradio.props.value && receive(JSON.parse(gradio.props.value)));
-  carryEvents({ connection, key: () => key, onDelivery: (response) => emit("delivered", response) });
+  carryEvents({
+    connection,
+    key: () => key,
+    onDelivery: (response) => emit("delivered", response),
+    onHangUp: () => send("configure"), // any event makes Gradio listen again
+  });
   document.addEventListener("visibilitychange", () => document.hidden || connection());
   addEventListener("pagehide", savePlace);
   addEventListener("pageshow", ({ persisted }) => persisted && current?.break());

@@ -5,13 +5,10 @@
 // ends; behind that, each connection has its own, and an event that did not arrive is sent again.
 
 const PATIENCE_MS = 10_000; // the server says something every 3 s
+const LEAVING_MS = 1000;
 
 const network = window.fetch.bind(window);
 let toGradio;
-let unbroken;
-// Gradio lets go of its stream as the page is left, and a browser may bring that page back.
-const renew = () => void (unbroken = new ReadableStream({ start: (controller) => (toGradio = controller), cancel: renew }));
-renew();
 const pass = (line) => toGradio.enqueue(new TextEncoder().encode(`${line}\n\n`));
 
 export class Connection {
@@ -99,8 +96,18 @@ export class Connection {
 }
 
 /** `connection()` resolves to one that works, and `key()` names the chat that an event is for. */
-export function carryEvents({ connection, key, onDelivery }) {
+export function carryEvents({ connection, key, onDelivery, onHangUp }) {
+  let unbroken = newStream();
   let inOrder = Promise.resolve(); // or a Stop could overtake the question before it
+
+  /** Gradio hangs up as soon as the page is about to be left, though the visitor may yet stay. */
+  function newStream() {
+    function cancel() {
+      unbroken = newStream();
+      setTimeout(onHangUp, LEAVING_MS);
+    }
+    return new ReadableStream({ start: (controller) => (toGradio = controller), cancel });
+  }
 
   async function deliver(url, options, chat) {
     const command = crypto.getRandomValues(new Uint32Array(2)).join("-");

@@ -94,10 +94,4 @@ function post(url, file, headers, progress, signal) {
 }
 
 // A recording exists nowhere else until it has arrived.
-function askBeforeLeaving(event) {
-  if (!$("#uploads .chip")) return;
-  event.preventDefault();
-  event.stopImmediatePropagation(); // Gradio would hang up, though the visitor may stay
-}
-
-addEventListener("beforeunload", askBeforeLeaving, true);
+addEventListener("beforeunload", (event) => $("#uploads .chip") && event.preventDefault());
