@@ -5,6 +5,7 @@ python -m omni_demo.measure.cascade_holds [PROFILE] exits with 1 if stopping tak
 
 import asyncio
 import json
+import resource
 import sys
 import time
 from concurrent.futures import Future
@@ -15,6 +16,7 @@ from statistics import median
 import numpy as np
 import psutil
 from huggingface_hub import scan_cache_dir
+from PIL import Image, ImageDraw
 
 from omni_demo.conversation import Conversation, Done, Settings, Turn
 from omni_demo.engines.admission import Request
@@ -47,21 +49,29 @@ async def holds(profile_name: str = "cpu") -> dict[str, object]:
         story = Conversation((Turn.question("Write a long story about a fox."),))
         typed_gaps_s, _ = await _play(engine, story, engine.abilities.voices[0])
         # The most memory goes on a scan's OCR and a full context, when the caches are full too.
-        files = [reader.read(ASSETS / "receipt.jpg"), Document("log.txt", LOG)]
+        files: list[Media] = [_scan(), Document("log.txt", LOG)]
         long = Conversation((Turn.question("Sum this up.", files),))
-        _, fullest_bytes = await _play(engine, long, engine.abilities.voices[0])
+        await _play(engine, long, engine.abilities.voices[0])
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss  # in bytes on macOS, else in KiB
     named = profile.model_dump_json()
     repos = [repo for repo in scan_cache_dir().repos if f'"{repo.repo_id}"' in named]
     return {
         "download_gb": round(sum(repo.size_on_disk for repo in repos) / 1e9, 2),
         "ready_s": round(ready_s, 1),
         "resident_gb": round(max(resident for _, resident in played.values()) / 1e9, 2),
-        "fullest_resident_gb": round(fullest_bytes / 1e9, 2),
+        "peak_gb": round(peak * (1 if sys.platform == "darwin" else 1024) / 1e9, 2),
         "typed_gaps_s": round(typed_gaps_s, 2),
         "gaps_s": {voice: round(gaps_s, 2) for voice, (gaps_s, _) in played.items()},
         "median_stop_s": round(median(stops_s), 3),
         "worst_stop_s": round(max(stops_s), 3),
     }
+
+
+def _scan() -> Picture:
+    """A page of A4, at 200 dots an inch."""
+    page = Image.new("RGB", (1654, 2339), "white")
+    ImageDraw.Draw(page).text((100, 100), LOG[:2000], "black", spacing=16, font_size=24)
+    return Picture("scan.png", np.asarray(page), *page.size)
 
 
 async def _play(engine: Engine, chat: Conversation, voice: str) -> tuple[float, int]:

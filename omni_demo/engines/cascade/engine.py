@@ -9,6 +9,7 @@ from omni_demo.conversation import Conversation, Event, Settings
 from omni_demo.engines.admission import Admission, Reply, Request
 from omni_demo.engines.cascade.pipeline import Pipeline
 from omni_demo.engines.protocol import Abilities, Progress
+from omni_demo.engines.small_models.runtime import give_back_freed_memory
 from omni_demo.engines.small_models.worker import Worker
 from omni_demo.engines.speech.saying import say
 from omni_demo.engines.speech.transcription import transcribe_with
@@ -20,6 +21,7 @@ class CascadeEngine:
     failure: BaseException | None = None  # a GPU is all that a failed answer can spoil for others
 
     def __init__(self, profile: CascadeProfile, progress: Progress) -> None:
+        give_back_freed_memory()
         self._loaded: Pipeline | None = Pipeline(profile, progress)
         self._device = self.pipeline.device
         self.admission = Admission(profile, profile.answers_at_once)

@@ -54,7 +54,7 @@ class Phrase:
 
 class Ocr:
     def __init__(self, threads: int) -> None:
-        self._finder = open_session(MODELS / "PP-OCRv6_det_small.onnx", threads)
+        self._finder = open_session(MODELS / "PP-OCRv6_det_small.onnx", threads, arena=False)
         self._reader = open_session(MODELS / "PP-OCRv6_rec_small.onnx", threads)
         self._to_boxes = DBPostProcess(
             box_thresh=0.5, max_candidates=10_000, unclip_ratio=1.6, use_dilation=True

@@ -123,6 +123,7 @@ class Pipeline:
                 if loops.is_looping:
                     break
             yield from deliver(loops.finish())
+        del tokens  # a reply that was cut short still holds its keys and values
         if narrator:
             yield from narrator.finish()
 

@@ -1,7 +1,10 @@
-"""ONNX Runtime's sessions: how many cores they get, and how they let go of them in mid-run."""
+"""ONNX Runtime's sessions: the cores and memory that they get, and how they stop in mid-run."""
 
+import ctypes
 import math
+import platform
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +15,7 @@ from omni_demo.engines.small_models.worker import is_interrupted, run_options, w
 
 MOST_THREADS = 8  # models this small are bound by memory bandwidth before then
 CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")  # a container sees all of its host's cores
+M_MMAP_THRESHOLD, LARGE_BLOCK_BYTES = -3, 2**20  # for glibc's mallopt
 
 
 def default_threads() -> int:
@@ -44,8 +48,27 @@ def _until_done(run: Callable[..., Any], *inputs: Any) -> Any:
                 raise
 
 
-def open_session(model: Path, threads: int) -> onnxruntime.InferenceSession:
+def give_back_freed_memory() -> None:
+    """glibc would keep the large blocks that an answer frees, in the heap of its thread."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, LARGE_BLOCK_BYTES)
+
+
+@cache
+def _share_working_memory() -> None:
+    """One model runs at a time, and an arena of its own would keep the most that it ever used."""
+    memory = onnxruntime.OrtMemoryInfo(
+        "Cpu", onnxruntime.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, onnxruntime.OrtMemType.DEFAULT
+    )
+    onnxruntime.create_and_register_allocator(memory, onnxruntime.OrtArenaCfg({}))
+
+
+def open_session(model: Path, threads: int, arena: bool = True) -> onnxruntime.InferenceSession:
+    """With no `arena`, a run is a little slower, but gives its working memory back."""
+    _share_working_memory()
     options = onnxruntime.SessionOptions()
+    options.enable_cpu_mem_arena = arena
+    options.add_session_config_entry("session.use_env_allocators", str(int(arena)))
     options.intra_op_num_threads = threads
     # Left to spin after a run, this model's threads would take the cores from the next model.
     options.add_session_config_entry("session.force_spinning_stop", "1")
