@@ -10,7 +10,7 @@ presets:
 
   - name: receipt
     title: Read a receipt
-    prompt: What is the total?
+    prompt: What is the total on this receipt?
     files: [../assets/receipt.jpg]
     needs: [pictures]
     expect: ["12.40"]

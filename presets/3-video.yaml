@@ -25,7 +25,7 @@ presets:
 
   - name: time-passing
     title: See time pass
-    prompt: What is in the sky at the end of the video?
+    prompt: What is in the sky in the last frame?
     files: [../assets/sailboat.mp4]
     cover: ../assets/covers/sailboat.jpg
     needs: [video]

@@ -29,6 +29,7 @@ class Intent:
 
     anything: float = 0
     looks: float = 0
+    sounds: float = 0
     words: float = 0
     rework: float = 0
     transcript: float = 0

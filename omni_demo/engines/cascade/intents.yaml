@@ -26,9 +26,6 @@ anything:
   - Go on.
   - What do you think of it?
   - Can you identify this?
-  - What do you hear?
-  - What is this noise?
-  - Where does that sound come from?
   - Give me alt text for this image.
   - Describe the scene.
   - What is in the image?
@@ -39,8 +36,7 @@ anything:
   - And what about this one?
   - What is in here?
   - What is in this other photo?
-  - What sounds are in the recording?
-  - Describe the audio.
+  - What noise does such an animal make?
   - Describe the foreground at length.
   - Write a long tale about that.
 
@@ -106,6 +102,23 @@ looks:
   - What species is it?
   - Which day has the smallest column?
 
+# About what can be heard, other than words.
+sounds:
+  - What do you hear?
+  - What is this noise?
+  - Where does that sound come from?
+  - What sounds are in the recording?
+  - Describe the audio.
+  - What can be heard in the video?
+  - What music is playing?
+  - Which instrument is that?
+  - What song is this?
+  - Which bird is singing?
+  - Is there any sound in the clip?
+  - What is the soundtrack like?
+  - Listen to this. What is it?
+  - Can you hear an engine?
+
 # About what is written or said in a file.
 words:
   - What is the total?
@@ -139,6 +152,10 @@ words:
   - What does he want me to do?
   - What did she say about the budget?
   - Who is calling?
+  - Who is the speaker?
+  - Who is talking here?
+  - Who is this speaking?
+  - Who is that on the recording?
   - Where do they agree to meet?
   - Who will order the parts?
   - What do I need to bring?
@@ -207,6 +224,8 @@ rework:
   - Shorten this voicemail to one line.
   - Give me a short version of this audio.
   - What is the gist?
+  - I just need the gist of it.
+  - Give me an outline of this.
   - TL;DR please.
   - Recap the call.
   - What is the voicemail about?
@@ -255,7 +274,7 @@ transcript:
   - What is spoken in the audio?
   - What does the person in the recording say?
   - Tell me exactly what was said.
-  - Read it back to me.
+  - Read my recording back to me.
   - What does the speaker say?
   - What is the speaker saying in this audio?
   - What is this voice message saying?
@@ -292,6 +311,16 @@ chat:
   - My name is Sam and I live in Leeds.
   - What did I tell you my sister is called?
   - Do you remember my name?
+  - Could you repeat that?
+  - Say it again, please.
+  - Sorry, what did you just say?
+  - What was that you said?
+  - You said what?
+  - What did you tell me?
+  - What was your last answer?
+  - Pardon? I didn't catch that.
+  - Read your reply once more.
+  - What sound does a cow make?
   - Tell me a joke.
   - What is the capital of Peru?
   - Who painted the Mona Lisa?

@@ -5,7 +5,7 @@ import re
 SENTENCE = re.compile(r".*?(?:[.!?]+(?=\s)|[。\n])", re.DOTALL)
 LIST_MARK = re.compile(r"^\W*(\d+[.)](\s|$))?\W*")
 LEAST_LOOP = 24  # characters, in the rounds after the first: "No. No. No." is not a loop
-STAMMER = re.compile(r"([^\W\d].{1,80}?)\1{7,}$")  # within a sentence
+STAMMER = re.compile(r"([^\W\d_].{1,80}?)\1{7,}$")  # within a sentence
 
 
 class LoopGuard:

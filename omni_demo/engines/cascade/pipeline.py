@@ -13,7 +13,7 @@ from omni_demo.conversation import Conversation, Event, Notice, Part, Text, Trac
 from omni_demo.engines.admission import Reply, Request
 from omni_demo.engines.cascade.decoder import PrefixCache
 from omni_demo.engines.cascade.grounding import grounded
-from omni_demo.engines.cascade.intent import LIKELY, UNKNOWN, Intent, IntentClassifier
+from omni_demo.engines.cascade.intent import LIKELY, SURE, UNKNOWN, Intent, IntentClassifier
 from omni_demo.engines.cascade.loops import LoopGuard
 from omni_demo.engines.cascade.ocr import Ocr
 from omni_demo.engines.cascade.onnx_writer import OnnxWriter, converter_for
@@ -32,7 +32,7 @@ from omni_demo.engines.speech.language import identifier
 from omni_demo.engines.speech.narrator import Narrator
 from omni_demo.engines.speech.transcriber import WhisperTranscriber
 from omni_demo.engines.speech.voices import Voice, load_voices
-from omni_demo.media import Picture
+from omni_demo.media import Picture, Sound
 from omni_demo.profiles.schema import CascadeProfile
 
 ANY_QUESTION = "?"  # stands for one that has not been asked yet
@@ -167,18 +167,28 @@ class Pipeline:
             conversation,
             lambda text: is_only_copied or len(tokenizer.encode(text)) < room,
         )
+        persona = request.settings.persona.strip()
+        wording = Wording(persona, "" if persona else self._profile.instruction, transcripts)
         turns = []
-        for turn in conversation.turns:
+        for turn in (self._as_if_typed(turn, wording) for turn in conversation.turns):
             parts: list[Part] = []
             for part in turn.parts:
                 parts.append(part)
                 if isinstance(part, Picture) and (text := (yield from self.ocr.read(part))):
                     parts.append(Lettering(f"the text in {part.name}", text))
             turns.append(replace(turn, parts=tuple(parts)))
-        persona = request.settings.persona.strip()
-        wording = Wording(persona, "" if persona else self._profile.instruction, transcripts)
         intent = self._judge(wording.question(turns[-1]))
         return Question(Conversation(tuple(turns)), wording, intent)
+
+    def _as_if_typed(self, turn: Turn, wording: Wording) -> Turn:
+        """The last of several recordings may ask about the others, or just finish a question."""
+        recordings = [media for media in turn.media if isinstance(media, Sound)]
+        if turn.text.strip() or len(recordings) < 2:
+            return turn
+        asked = self._judge(said := wording.words_in(recordings[-1]))
+        if asked.sounds + asked.words + asked.rework + asked.transcript + asked.english < SURE:
+            return turn
+        return Turn.question(said, (media for media in turn.media if media is not recordings[-1]))
 
     def _assign(self, request: Request, question: Question) -> Steps[Task]:
         """Choose the writer, and fit the conversation into its context."""

@@ -3,7 +3,6 @@
 import hashlib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from datetime import timedelta
 from itertools import groupby
 
 from num2words import num2words
@@ -25,6 +24,7 @@ NO_FILES = (
     "The user has attached no picture or recording. If they ask about one, reply that there is no "
     "attachment, and ask them to send it."
 )
+NO_PICTURE = "No picture is attached. If the user asks about one, reply that there is no picture."
 
 
 @dataclass(frozen=True)
@@ -83,8 +83,10 @@ class Wording:
     def messages(self, conversation: Conversation, sees: bool) -> list[Message]:
         system = self.persona
         if not sees:
-            has_files = any(map(material, conversation.turns))
-            rules = (system or ROLE, self.instruction, HONESTY, "" if has_files else NO_FILES)
+            files = [media for turn in conversation.turns for media in material(turn)]
+            is_seen = any(isinstance(media, Picture | Clip) for media in files)
+            missing = "" if is_seen else NO_PICTURE if files else NO_FILES
+            rules = (system or ROLE, self.instruction, HONESTY, missing)
             system = " ".join(filter(None, rules))
         messages = [Message.of("system", [system])] if system else []
         for turn in conversation.turns:
@@ -139,9 +141,9 @@ class Wording:
 
 
 def _frames(clip: Clip) -> Iterator[Piece]:
-    # SmolVLM's own wording, from its processor. Any other model can follow it too.
-    count, length = num2words(len(clip.frames)), timedelta(seconds=int(clip.seconds))
-    yield f"You are provided the following series of {count} frames from a {length} [H:MM:SS] "
+    # SmolVLM2's own wording, less its "0:00:06 [H:MM:SS]", which small models recite.
+    count, seconds = num2words(len(clip.frames)), max(1, round(clip.seconds))
+    yield f"You are provided the following series of {count} frames from a {seconds}-second "
     yield "video.\n"
     for frame, second in zip(clip.frames, clip.times, strict=True):
         yield f"\nFrame from {int(second) // 60:02}:{int(second) % 60:02}:"

@@ -1,16 +1,18 @@
 """Who answers: the model that sees, the language model, or a reply that needs no model."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
-from omni_demo.conversation import Conversation
+from omni_demo.conversation import Conversation, Turn
 from omni_demo.engines.cascade.intent import LIKELY, SURE, Intent
-from omni_demo.engines.cascade.prompt import Wording, material
+from omni_demo.engines.cascade.prompt import Lettering, Wording, material
 from omni_demo.engines.speech.hearing import NOTHING_ASKED, Transcript, sounds
 from omni_demo.media import Clip, Document, Media, Picture, Sound
 
 PAGE_WORDS = 40  # more than label a chart or a street, whose meaning is in how they look
-NO_WRITING = "I can't tell: I don't see any writing in the picture."
+NO_WRITING = "I can't tell: I don't see any writing that I can read in the picture."
+NO_SOUND = "I can't tell: I hear no sound in what you sent, and see no writing that I can read."
 
 
 @dataclass(frozen=True)
@@ -53,24 +55,37 @@ def needs_sight(question: Question) -> bool:
 def ready_reply(question: Question) -> str | None:
     """A model invents words where there are none, and paraphrases what it is asked to copy."""
     wording, intent, turn = question.wording, question.intent, question.conversation.turns[-1]
-    is_wordless = all(isinstance(m, Sound) and not wording.words_in(m) for m in turn.media)
-    if turn.media and is_wordless and intent.chat < SURE:
-        heard = [wording.transcripts[media.digest] for media in turn.media]
-        if not turn.text.strip() and not any(each.audible for each in heard):
-            return NOTHING_ASKED
-        return " ".join(dict.fromkeys(each.wordless for each in heard))
+    recorded = _transcripts(turn.media, wording)
+    only_sounds = turn.media and all(isinstance(media, Sound) for media in turn.media)
+    if only_sounds and not any(each.text for each in recorded):
+        is_asked = turn.text.strip() or any(each.audible for each in recorded)
+        return _in_place_of_words(recorded) if is_asked else NOTHING_ASKED
 
     files = material(turn)  # any lettering would be among them
     if files and all(isinstance(media, Picture) for media in files) and intent.words > SURE:
         return NO_WRITING
 
     heard = _recordings_in_question(question.conversation, wording)
-    if intent.transcript > LIKELY:
-        return "\n\n".join(each.text for each in heard) or None
+    printed = [media.text for media in files if isinstance(media, Lettering)]
+    if intent.transcript > LIKELY and (heard or printed):
+        return "\n\n".join([each.text for each in heard] or printed)
+    is_wordless = question.files and not heard and not any(map(wording.words_in, question.files))
+    # "What noise does it make?" of a photo asks about the thing in it.
+    listens = intent.sounds * any(isinstance(media, Sound | Clip) for media in question.files)
+    if is_wordless and listens + intent.transcript > LIKELY:
+        return _in_place_of_words(_transcripts(question.files, wording)) or NO_SOUND
     is_translated = any(each.is_translated for each in heard) and all(e.english for e in heard)
     if intent.english > LIKELY and is_translated:
         return "\n\n".join(each.english for each in heard)
     return None
+
+
+def _transcripts(files: Iterable[Media], wording: Wording) -> list[Transcript]:
+    return [wording.transcripts[sound.digest] for _, sound in sounds(Turn.question("", files))]
+
+
+def _in_place_of_words(recorded: list[Transcript]) -> str:
+    return " ".join(dict.fromkeys(each.wordless for each in recorded))
 
 
 def _recordings_in_question(conversation: Conversation, wording: Wording) -> list[Transcript]:

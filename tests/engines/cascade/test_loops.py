@@ -38,6 +38,7 @@ def test_a_loop_within_a_sentence_is_ended():
     [
         f"{ONE}{TWO}And rest. {ONE}{TWO}",  # a refrain
         "No. No. No.",
+        "Name: " + "_" * 40 + "\nDate: today",
         "".join(f"{n} times 0 is 0.\n" for n in range(12)),
         "".join(f"{n}\n" for n in range(50)),
         "A googol is 1" + "0" * 100 + ".",

@@ -7,7 +7,7 @@ import pytest
 
 from omni_demo.conversation import Turn
 from omni_demo.engines.cascade.decoder import PrefixCache
-from omni_demo.engines.cascade.prompt import Wording
+from omni_demo.engines.cascade.prompt import NO_FILES, NO_PICTURE, Wording
 from omni_demo.engines.speech.hearing import Transcript
 from omni_demo.media import Clip, Picture, Sound
 from tests.engines.cascade.asking import chat, positions
@@ -54,6 +54,21 @@ def test_the_same_frames_with_other_words_make_another_prompt(pipeline):
         for words in ("Yes.", "No.")
     )
     assert yes[:2] == no[:2] and yes[-1] != no[-1]
+
+
+@pytest.mark.parametrize(
+    ("files", "told"),
+    [((), [NO_FILES]), ((SOUND,), [NO_PICTURE]), ((Picture("x", GREY, 9, 9),), [])],
+)
+def test_the_language_model_is_told_what_was_not_sent(files, told):
+    wording = Wording("", "", {SOUND.digest: Transcript("Hi.")})
+    [system] = wording.messages(chat("What is in the photo?", *files), sees=False)[0].pieces
+    assert [rule for rule in (NO_FILES, NO_PICTURE) if rule in system] == told
+
+
+def test_a_clips_length_is_given_in_words_that_an_answer_may_repeat():
+    [message] = PLAIN.messages(chat("What?", Clip("x", (GREY,), (0,), 6.2, 9, 9, None)), sees=True)
+    assert "from a 6-second video." in message.pieces[0]
 
 
 def test_the_same_picture_twice_is_shown_twice(pipeline):

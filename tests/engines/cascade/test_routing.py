@@ -6,7 +6,13 @@ import pytest
 from omni_demo.conversation import Conversation, Turn
 from omni_demo.engines.cascade.intent import UNKNOWN
 from omni_demo.engines.cascade.prompt import Lettering, Wording
-from omni_demo.engines.cascade.routing import NO_WRITING, Question, needs_sight, ready_reply
+from omni_demo.engines.cascade.routing import (
+    NO_SOUND,
+    NO_WRITING,
+    Question,
+    needs_sight,
+    ready_reply,
+)
 from omni_demo.engines.speech.hearing import Transcript
 from omni_demo.media import Clip, Document, Picture, Sound
 
@@ -25,6 +31,7 @@ WORDING = Wording(
     },
 )
 CLIP = Clip("clip.mp4", (PIXELS,), (0,), 1, 9, 9, NOTE)
+SILENT_CLIP = Clip("clip.mp4", (PIXELS,), (0,), 1, 9, 9, None)
 SEES, READS = "the model that sees", "the language model"
 SAID = WORDING.words_in(NOTE)
 
@@ -50,7 +57,18 @@ SAID = WORDING.words_in(NOTE)
         ((), (CLIP,), "Transcribe the clip.", SAID),
         ((), (NOTE,), "Summarize the audio", READS),
         ((), (NOTE,), "What does she say about the time?", READS),
-        ((NOTE,), PAGE, "What does it say?", READS),
+        ((NOTE,), PAGE, "What does it say?", PAGE[1].text),
+        ((), PAGE, "Transcribe this page.", PAGE[1].text),
+        ((NOTE,), (), "Can you say that again?", READS),
+        ((NOTE,), (), "What did you say?", READS),
+        ((), (SILENT_CLIP,), "What is the narrator saying?", NO_SOUND),
+        ((SILENT_CLIP,), (), "Which music can you hear?", NO_SOUND),
+        ((), (NOTE,), "Who is speaking?", READS),
+        ((PHOTO,), (), "What noise does it make?", SEES),
+        ((), (PHOTO, BARK), "What can you hear?", Transcript().wordless),
+        ((), (PHOTO, BARK), "Describe the photo.", SEES),
+        ((BARK,), (), "So what was that noise?", Transcript().wordless),
+        ((), (BARK,), "Name the animal.", Transcript().wordless),
         ((), (SPANISH,), "What is she saying? Give it in English.", "Come at two."),
         ((), (SPANISH,), "Translate this into German.", READS),
         ((), (BARK,), "Which animal is that?", Transcript().wordless),
@@ -61,6 +79,16 @@ def test_a_question_goes_to_whoever_can_answer_it(pipeline, earlier, files, text
     conversation = Conversation((*before, Turn.question(text, files)))
     question = Question(conversation, WORDING, pipeline._judge(text))
     assert (ready_reply(question) or (SEES if needs_sight(question) else READS)) == expected
+
+
+@pytest.mark.parametrize(
+    ("said", "is_about_the_first"), [("Please sum up this message.", True), ("Japan?", False)]
+)
+def test_a_second_recording_may_ask_about_the_first(pipeline, said, is_about_the_first):
+    wording = Wording("", "", {**WORDING.transcripts, BARK.digest: Transcript(said)})
+    turn = Turn.question("", [NOTE, BARK])
+    expected = Turn.question(said, [NOTE]) if is_about_the_first else turn
+    assert pipeline._as_if_typed(turn, wording) == expected
 
 
 @pytest.mark.parametrize(("files", "sees"), [(PAGE, True), ((NOTE,), False)])
