@@ -5,8 +5,6 @@ a long screenshot, and would take as long over a photo with no text as over a pa
 """
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
 from importlib.resources import files
 from itertools import product
 from pathlib import Path
@@ -22,6 +20,7 @@ from omni_demo.conversation import Working
 from omni_demo.engines.small_models.runtime import open_session
 from omni_demo.engines.small_models.worker import Steps
 from omni_demo.media import Picture, Pixels
+from omni_demo.media.reading_order import Box, Phrase, box_sides, in_reading_order
 from omni_demo.media.sampling import screens
 
 MODELS = Path(str(files("rapidocr"))) / "models"  # they come in its wheel
@@ -40,16 +39,7 @@ LINE_HEIGHT = 48  # at which a line is read
 QUICK_LINES = 40  # more take seconds, so they get a progress bar and give way to others
 # Print scores over 0.95. A round thing is read as "0" or "8", at up to 0.85.
 LEAST_SCORE, LEAST_SCORE_OF_ONE_CHARACTER = 0.75, 0.95
-PROSE_CHARACTERS = 30  # two phrases this long, side by side, are in two columns
 CACHED_CHARACTERS = 10_000_000
-
-Box = np.ndarray  # (4, 2): the x and y of its corners, clockwise from the top left
-
-
-@dataclass(frozen=True, eq=False)
-class Phrase:
-    text: str
-    box: Box
 
 
 class Ocr:
@@ -84,7 +74,7 @@ class Ocr:
         height, width, _ = pixels.shape
         scale = min(1, math.sqrt(GLANCE_PIXELS * screens((width, height)) / (width * height)))
         boxes = yield from self._find(pixels, scale)
-        sides = [sorted(_sides(box)) for box in boxes]
+        sides = [sorted(box_sides(box)) for box in boxes]
         if not any(long > 1.3 * short or long * scale < BLOB for short, long in sides):
             return ""
         glimpsed = boxes
@@ -133,8 +123,8 @@ class Ocr:
 
     def _quarter_turns(self, pixels: Pixels, boxes: list[Box]) -> int:
         """Left turns that set upright a page that was scanned sideways or on its head."""
-        longest = max(boxes, key=lambda box: max(_sides(box)))
-        width, height = _sides(longest)
+        longest = max(boxes, key=lambda box: max(box_sides(box)))
+        width, height = box_sides(longest)
         line = get_rotate_crop_image(pixels, longest)  # which turns a standing line left
         _, score = self._recognize(line)
         is_on_its_head = score < 0.9 and self._recognize(line[::-1, ::-1])[1] > max(score, 0.9)
@@ -143,57 +133,9 @@ class Ocr:
         return (height >= 1.5 * width) + 2 * is_on_its_head
 
 
-def in_reading_order(phrases: list[Phrase]) -> Iterator[str]:
-    """Phrases at one height make a row, so that a price stays with its item."""
-    along = np.array([phrase.box[1] - phrase.box[0] for phrase in phrases])  # (phrases, 2)
-    weights = np.square(along).sum(axis=1)  # a long line shows the tilt best
-    angles = np.arctan2(along[:, 1], along[:, 0])
-    tilt = np.quantile(angles, 0.5, weights=weights, method="inverted_cdf")
-    level = np.array([[np.cos(tilt), -np.sin(tilt)], [np.sin(tilt), np.cos(tilt)]])
-    for row in _rows([Phrase(phrase.text, phrase.box @ level) for phrase in phrases]):
-        yield " ".join(phrase.text for phrase in row)
-
-
-def _rows(phrases: list[Phrase]) -> list[list[Phrase]]:
-    """Of level phrases. Columns of prose come one after the other."""
-    rows: list[list[Phrase]] = []
-    for phrase in sorted(phrases, key=_middle):
-        if rows and all(_are_abreast(phrase, other) for other in rows[-1]):
-            rows[-1].append(phrase)
-        else:
-            rows.append([phrase])
-    for row in rows:
-        row.sort(key=_left)
-    prose = [row for row in rows if sum(len(p.text) >= PROSE_CHARACTERS for p in row) > 1]
-    if len(prose) < max(3, len(rows) / 4):
-        return rows
-    gutter = np.median([(row[0].box[:, 0].max() + _left(row[1])) / 2 for row in prose])
-    first = [phrase for phrase in phrases if _left(phrase) < gutter]
-    rest = [phrase for phrase in phrases if _left(phrase) >= gutter]
-    return _rows(first) + _rows(rest) if first and rest else rows
-
-
-def _are_abreast(one: Phrase, other: Phrase) -> bool:
-    height = min(_sides(one.box)[1], _sides(other.box)[1])
-    return abs(_middle(one) - _middle(other)) < height / 2
-
-
-def _middle(phrase: Phrase) -> float:
-    return float(phrase.box[:, 1].mean())
-
-
-def _left(phrase: Phrase) -> float:
-    return float(phrase.box[:, 0].min())
-
-
-def _sides(box: Box) -> tuple[float, float]:
-    """Its width and height."""
-    return math.dist(box[0], box[1]), math.dist(box[0], box[3])
-
-
 def _usual_height(boxes: list[Box]) -> float:
     """Of the smaller lines."""
-    return float(np.quantile([min(_sides(box)) for box in boxes] or [0], 0.25))
+    return float(np.quantile([min(box_sides(box)) for box in boxes] or [0], 0.25))
 
 
 def _around(pixels: Pixels, boxes: list[Box], margin: float) -> Pixels:

@@ -1,9 +1,8 @@
-import numpy as np
 import pytest
 from PIL import Image, ImageDraw, ImageFont
 
 from omni_demo.conversation import Working
-from omni_demo.engines.cascade.ocr import Ocr, Phrase, in_reading_order
+from omni_demo.engines.cascade.ocr import Ocr
 from omni_demo.media import Reader
 from omni_demo.profiles import load_profile
 from tests.shared import SHARED, needs_shared
@@ -80,20 +79,6 @@ def test_a_read_goes_on_from_where_another_stopped_and_is_then_remembered(ocr, p
     head_start.close()
     assert finished(ocr.read(second)) == ([None] * (steps_in_all - 1), "Gate\nB12")
     assert finished(ocr.read(second)) == ([], "Gate\nB12")
-
-
-def test_columns_of_prose_are_read_one_after_the_other():
-    def phrase(text, x, y):
-        return Phrase(text, np.array([(x, y), (x + 300, y), (x + 300, y + 20), (x, y + 20)]))
-
-    lines = [
-        (f"Line {y} of the column that starts at {x}", x, 25 * y)
-        for x in (0, 340)
-        for y in range(4)
-    ]
-    assert list(in_reading_order([phrase(*line) for line in lines[::-1]])) == [
-        t for t, _, _ in lines
-    ]
 
 
 @pytest.mark.slow
