@@ -28,10 +28,11 @@ _BEFORE_PHRASE = re.compile(
 _BETWEEN_WORDS = re.compile(r"(?<=[^\W\d]{2})\s(?=[^\W\dA-Z])")
 # Not beside a mark whose neighbours say what it means, so the next character must be there.
 _SPACE = re.compile(rf"(?<!{DASH}|[*/·~=])\s(?!{DASH}|[*/·=]|\Z)")
+_ANYWHERE = re.compile(".")
 # Markup that only makes sense whole, whether or not its end has been written yet.
 _INLINE = re.compile(
     r"\[[^\]\n]*(?:\]?\Z|\]\([^)\n]*)|\\\([^\n]*?(?:\\\)|\Z)|\$(?![\s\d])[^$\n]*\$?"
-    r"|<[A-Za-z!][^<>\n]{0,200}(?:>|\Z)"
+    r"|<[A-Za-z!][^<>\n]{0,200}(?:>|\Z)|https?://[!-~]*"
 )
 
 
@@ -46,14 +47,15 @@ class Clauses:
 
     def take(self, patience: int = LONGEST) -> str:
         """The next whole clause, or "". Past `patience` characters, part of a clause will do."""
-        if ends := self._cuts(_CLAUSE_END):
+        ends = self._cuts(_CLAUSE_END)
+        if ends and ends[0] <= LONGEST:
             return self._cut(ends[0])
         if len(self._pending) > min(patience, LONGEST):
-            last_resort = [_SPACE] if len(self._pending) > LONGEST else []
+            last_resort = [_SPACE, _ANYWHERE] if len(self._pending) > LONGEST else []
             for pattern in (_BEFORE_PHRASE, _BETWEEN_WORDS, *last_resort):
-                if cuts := [cut for cut in self._cuts(pattern) if cut >= SHORTEST]:
+                if cuts := [cut for cut in self._cuts(pattern) if SHORTEST <= cut <= LONGEST]:
                     return self._cut(cuts[-1])
-        return ""
+        return self._cut(ends[0]) if ends else ""  # only markup runs past LONGEST
 
     def rest(self) -> str:
         return self._cut(len(self._pending))

@@ -1,6 +1,7 @@
 """Read one answer aloud while it is written, keeping ahead of its playback."""
 
 import asyncio
+import textwrap
 import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
@@ -9,13 +10,15 @@ from dataclasses import replace
 from omni_demo.conversation import Event, Notice, Speech, Text
 from omni_demo.engines.relay import Emit
 from omni_demo.engines.small_models.worker import Worker
-from omni_demo.engines.speech.clauses import Clauses
+from omni_demo.engines.speech.clauses import LONGEST, Clauses
 from omni_demo.engines.speech.speakable import CODE_OR_FORMULA, speakable, tidy, without_markup
 from omni_demo.engines.speech.voices import Voice
 from omni_demo.engines.stopwatch import Stopwatch
 
 FIRST_CLAUSE_CHARACTERS = 24
 SAFETY = 2  # a clause may take this many times as long to make as recent ones did
+MOST_SPOKEN = 2 * LONGEST  # characters at a time: a voice's memory grows faster than they do
+DIGIT_CHARACTERS = 8  # about how long a digit is, once a voice has turned it into words
 
 
 class Narrator:
@@ -68,21 +71,30 @@ class Narrator:
                 f"{self._voice.name} speaks only {language.name}: "
                 "words in other languages are shown, but not read aloud."
             )
-        if not legible:
-            return
+        pieces = _pieces(legible)
+        for left, piece in zip(reversed(range(len(pieces))), pieces, strict=True):
+            yield self._speak(piece, self._text_end - len(clause) * left // len(pieces))
+
+    def _speak(self, words: str, text_end: int) -> Speech:
         with self._stopwatch.stage("speak"):
-            speech = self._voice.say(legible)
+            speech = self._voice.say(words)
         now = time.perf_counter()
         self._runs_dry_at = max(self._runs_dry_at or 0, now) + speech.seconds
         self._spoken_s += speech.seconds
         assert self._first_text_at
         speed = self._spoken_s / (now - self._first_text_at)
-        yield replace(speech, speed=speed, text_end=self._text_end)
+        return replace(speech, speed=speed, text_end=text_end)
 
     def _once(self, text: str) -> Iterator[Notice]:
         if text not in self._told:
             self._told.add(text)
             yield Notice(text)
+
+
+def _pieces(words: str) -> list[str]:
+    """A short clause can be long to say, if it is all numbers or signs."""
+    length = sum(DIGIT_CHARACTERS if sign.isdigit() else 1 for sign in words)
+    return textwrap.wrap(words, MOST_SPOKEN * len(words) // length) if words else []
 
 
 @asynccontextmanager

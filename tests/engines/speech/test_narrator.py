@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from omni_demo.conversation import Notice, Speech
+from omni_demo.engines.speech.clauses import LONGEST, Clauses
 from omni_demo.engines.speech.language import Language
-from omni_demo.engines.speech.narrator import Narrator
+from omni_demo.engines.speech.narrator import MOST_SPOKEN, Narrator
 from omni_demo.engines.stopwatch import Stopwatch
 
 
@@ -99,6 +100,38 @@ def test_the_first_clause_is_short_and_later_ones_are_as_long_as_there_is_time_f
     assert quick[0] == slow[0] == "The picture shows"
     assert len(quick) == 2 < len(slow)
     assert " ".join(quick) == " ".join(slow) == text.strip()
+
+
+@pytest.mark.parametrize("end", ["", ". Then"])
+@pytest.mark.parametrize("run", ["stew for dinner ", "ONE TWO ", "7 ", "x", "猫"])
+def test_a_long_text_that_comes_at_once_is_cut_into_short_clauses(run, end):
+    clauses = Clauses()
+    clauses.add(text := run * (1000 // len(run)) + end)
+    taken = [*iter(clauses.take, ""), clauses.rest()]
+    assert "".join(taken) == text and max(map(len, taken)) <= LONGEST
+
+
+@pytest.mark.parametrize(
+    ("text", "word", "count"),
+    [("777777777 " * 30, "seven", 270), ("≤" * 99, "less", 99), ("[" + "so on " * 99, "so", 99)],
+    ids=["numbers", "signs", "unclosed markup"],
+)
+def test_a_voice_is_never_given_much_at_once(text, word, count):
+    narrator = Narrator(voice := Parrot(1e-6), Stopwatch())
+    ends = [speech.text_end for speech in (*narrator.add(text), *narrator.finish())]
+    assert max(map(len, voice.said)) <= MOST_SPOKEN and " ".join(voice.said).count(word) == count
+    assert ends == sorted(set(ends)) and ends[-1] == len(text)
+
+
+def test_digits_that_the_voice_itself_turns_into_words_count_as_those_words():
+    voice = Parrot(1e-6)
+    voice.language = Language("xx", "Other", "Other")
+    list(Narrator(voice, Stopwatch()).add("777777 " * 20 + "\n"))
+    assert max(words.count("7") for words in voice.said) * len("seven") <= MOST_SPOKEN
+
+
+def test_a_long_address_is_not_cut():
+    assert narrate(f"At https://example.org/{'a/' * LONGEST} now.")[0] == ["At example.org now."]
 
 
 def test_speech_tells_how_fast_it_has_been_made_since_the_first_word(monkeypatch):
