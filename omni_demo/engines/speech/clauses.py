@@ -39,7 +39,8 @@ _INLINE = re.compile(
 class Clauses:
     """Cuts text, as it is written, into pieces that can be spoken one at a time."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_markdown: bool = True) -> None:
+        self._markup = (CODE_OR_FORMULA, _INLINE) if is_markdown else ()
         self._pending = ""
 
     def add(self, text: str) -> None:
@@ -62,9 +63,7 @@ class Clauses:
 
     def _cuts(self, pattern: re.Pattern[str]) -> list[int]:
         text = self._pending
-        whole = [
-            found.span() for kind in (CODE_OR_FORMULA, _INLINE) for found in kind.finditer(text)
-        ]
+        whole = [found.span() for kind in self._markup for found in kind.finditer(text)]
         return [
             found.end()
             for found in pattern.finditer(text)

@@ -11,7 +11,13 @@ from omni_demo.conversation import Event, Notice, Speech, Text
 from omni_demo.engines.relay import Emit
 from omni_demo.engines.small_models.worker import Worker
 from omni_demo.engines.speech.clauses import LONGEST, Clauses
-from omni_demo.engines.speech.speakable import CODE_OR_FORMULA, speakable, tidy, without_markup
+from omni_demo.engines.speech.speakable import (
+    CODE_OR_FORMULA,
+    pronounced,
+    tidy,
+    verbatim,
+    without_markup,
+)
 from omni_demo.engines.speech.voices import Voice
 from omni_demo.engines.stopwatch import Stopwatch
 
@@ -24,10 +30,11 @@ DIGIT_CHARACTERS = 8  # about how long a digit is, once a voice has turned it in
 class Narrator:
     """Blocking. Call `add` with each piece of text, then `finish`."""
 
-    def __init__(self, voice: Voice, stopwatch: Stopwatch) -> None:
+    def __init__(self, voice: Voice, stopwatch: Stopwatch, is_markdown: bool = True) -> None:
         self._voice = voice
         self._stopwatch = stopwatch
-        self._clauses = Clauses()
+        self._is_markdown = is_markdown
+        self._clauses = Clauses(is_markdown)
         self._runs_dry_at: float | None = None
         self._first_text_at: float | None = None
         self._spoken_s = 0.0
@@ -57,12 +64,13 @@ class Narrator:
 
     def _say(self, clause: str) -> Iterator[Speech | Notice]:
         self._text_end += len(clause)
-        if CODE_OR_FORMULA.search(clause):
+        if self._is_markdown and CODE_OR_FORMULA.search(clause):
             yield from self._once("Code and formulas are shown, but not read aloud.")
         language = self._voice.language
-        words = speakable(clause, language.code, self._starts_line)
+        text = without_markup(clause, self._starts_line) if self._is_markdown else verbatim(clause)
+        words = pronounced(text, language.code)
         self._starts_line = clause.endswith("\n")
-        whole = self._begun + without_markup(clause)  # a few words alone do not show a language
+        whole = self._begun + text  # a few words alone do not show a language
         self._begun = whole if whole.rstrip(" ")[-1:].isalnum() else ""
         self._foreign = language.is_foreign(whole, so_far=self._foreign)
         legible = "" if self._foreign else tidy(language.legible(words))

@@ -25,7 +25,7 @@ def say(request: Request, voice: Voice) -> Steps[Reply]:
 
 
 def _read(text: str, voice: Voice, stopwatch: Stopwatch) -> Iterator[Speech | Notice]:
-    narrator = Narrator(voice, stopwatch)
+    narrator = Narrator(voice, stopwatch, is_markdown=False)
     yield from narrator.add(text)
     yield from narrator.finish()
 

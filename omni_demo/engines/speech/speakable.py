@@ -22,6 +22,7 @@ CODE_OR_FORMULA = re.compile(
     re.DOTALL | re.VERBOSE,
 )
 
+_PICTURES = (r"\W\ufe0f|[\ufe0e\ufe0f\u25a0-\u25ff]", " ")  # signs drawn as emoji, and shapes
 _MARKUP: Rules = [
     (r"!?\[([^\]]*)\]\([^)]*\)", r"\1"),  # a link is read as its label
     (r"<((?:https?://|[\w.]+@)[^<>\s]*)>", r"\1"),
@@ -34,7 +35,15 @@ _MARKUP: Rules = [
     (r"(?<!\w )\+?[-=:]{3,}\+?(?!>)|~~", " "),  # rules, and striking out
     (r"\$(\S(?:[^$\n]*\S)?)\$(?!\d)", r"\1"),  # a formula that is plain enough to read
     (r"&#?\w+;", lambda entity: html.unescape(entity[0])),
-    (r"\W\ufe0f|[\ufe0e\ufe0f\u25a0-\u25ff]", " "),  # signs drawn as emoji, and shapes
+    _PICTURES,
+]
+# In plain text, marks that `pronounced` would otherwise drop from a name, or take for signs.
+_PLAIN: Rules = [
+    (r"(?<![\w<])<([^\W\d]\w+)>", r"\1"),  # <Enter>
+    (r"(?<=[^\W_])_(?=[^\W_])", " underscore "),
+    (r"(?<=[^\W\d]{2})\*(?=\w)|(?<=\w)\*(?=[^\W\d]{2})", " asterisk "),
+    (r"(?<=\S)\\(?=\w)", " backslash "),
+    _PICTURES,
 ]
 
 
@@ -109,10 +118,20 @@ def without_markup(text: str, starts_line: bool = True) -> str:
     return applied(_MARKUP, text)
 
 
-def speakable(text: str, language: str, starts_line: bool = True) -> str:
+def verbatim(text: str) -> str:
+    """For text that is no Markdown, in place of `without_markup`: it keeps every word."""
+    return applied(_PLAIN, unicodedata.normalize("NFC", text))
+
+
+def speakable(text: str, language: str) -> str:
     """`text` without markup, code, formulas and emoji, and with its signs as words."""
+    return pronounced(without_markup(text), language)
+
+
+def pronounced(text: str, language: str) -> str:
+    """Of text that holds no markup."""
     rules = _SPELLINGS + (_ENGLISH if language == "en" else []) + _PAUSES
-    return tidy("".join(map(_spoken, applied(rules, without_markup(text, starts_line)))))
+    return tidy("".join(map(_spoken, applied(rules, text))))
 
 
 def tidy(words: str) -> str:
