@@ -6,7 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-PROSE_CHARACTERS = 30  # two phrases this long, side by side, are in two columns
+# In heights of a line.
+PROSE_WIDTH = 10  # a column of prose is at least this wide
+BLOCK_GAP = 2  # more space than this, across the page, ends the columns
 
 Box = np.ndarray  # (4, 2): the x and y of its corners, clockwise from the top left
 
@@ -32,19 +34,37 @@ def _rows(phrases: list[Phrase]) -> list[list[Phrase]]:
     """Of level phrases. Columns of prose come one after the other."""
     rows: list[list[Phrase]] = []
     for phrase in sorted(phrases, key=_middle):
-        if rows and all(_are_abreast(phrase, other) for other in rows[-1]):
+        if rows and _are_abreast(phrase, rows[-1][0]) and _are_abreast(phrase, rows[-1][-1]):
             rows[-1].append(phrase)
         else:
             rows.append([phrase])
     for row in rows:
         row.sort(key=_left)
-    prose = [row for row in rows if sum(len(p.text) >= PROSE_CHARACTERS for p in row) > 1]
-    if len(prose) < max(3, len(rows) / 4):
+    if len(prose := [at for at, row in enumerate(rows) if _is_prose(row)]) < 3:
         return rows
-    gutter = np.median([(row[0].box[:, 0].max() + _left(row[1])) / 2 for row in prose])
-    first = [phrase for phrase in phrases if _left(phrase) < gutter]
-    rest = [phrase for phrase in phrases if _left(phrase) >= gutter]
-    return _rows(first) + _rows(rest) if first and rest else rows
+    gaps = [at for at in range(1, len(rows)) if _are_apart(rows[at - 1][0], rows[at][0])]
+    start = max((at for at in gaps if at <= prose[0]), default=0)
+    end = min((at for at in gaps if at > prose[-1]), default=len(rows))
+    gutter = np.median([(rows[at][0].box[:, 0].max() + _left(rows[at][1])) / 2 for at in prose])
+    first = [phrase for row in rows[start:end] for phrase in row if _left(phrase) < gutter]
+    rest = [phrase for row in rows[start:end] for phrase in row if _left(phrase) >= gutter]
+    if len(prose) < (end - start) / 4 or not (first and rest):
+        return rows
+    return rows[:start] + _rows(first) + _rows(rest) + rows[end:]
+
+
+def _is_prose(row: list[Phrase]) -> bool:
+    """Lines of columns, side by side. A table has a short cell, or starts each with a capital."""
+    sides = (box_sides(phrase.box) for phrase in row)
+    return (
+        len(row) > 1
+        and all(width >= PROSE_WIDTH * height for width, height in sides)
+        and not all(phrase.text[0].isupper() and not phrase.text.isupper() for phrase in row)
+    )
+
+
+def _are_apart(upper: Phrase, lower: Phrase) -> bool:
+    return lower.box[:, 1].min() - upper.box[:, 1].max() > BLOCK_GAP * box_sides(lower.box)[1]
 
 
 def _are_abreast(one: Phrase, other: Phrase) -> bool:
