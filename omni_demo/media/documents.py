@@ -17,9 +17,11 @@ import pypdfium2 as pdfium
 from pypdfium2 import raw
 
 from omni_demo.errors import InputError
+from omni_demo.media import pdf_page
 from omni_demo.media.cancelling import CancellableSemaphore, stop_if_cancelled
 from omni_demo.media.forms import Document, Picture, Plan
 from omni_demo.media.limits import DAMAGED, UNREADABLE, Budget, Limits
+from omni_demo.media.reading_order import Phrase, box_sides
 from omni_demo.media.sampling import MOST_SCREENS, as_picture, legible_size
 
 # Text under such a name is a failed download, a drawing or a playlist, and not what was meant.
@@ -36,6 +38,7 @@ ENCODINGS = (
 )
 BYTES_PER_CHARACTER = 4  # at most
 SCAN_CHARACTERS = 100  # a page with fewer may be a scan with a stamp or a page number
+SCAN_TEXT_SHARE = 0.1  # and so may one whose text would cover less than this of its pictures
 SCAN_SCALE = 300 / 72  # at most: a PDF's unit is a 72nd of an inch
 
 _pdfium = CancellableSemaphore(1)  # the library is not thread-safe
@@ -95,17 +98,19 @@ def _decode_pdf(file: BinaryIO, budget: Budget, limits: Limits) -> Document:
             if len(text) > limits.characters_per_turn:
                 break
             try:
-                page = _page(pdf, index)
+                with closing(pdf[index]) as page:
+                    comments = list(pdf_page.comments(page))
+                    pdf_page.flatten(page)
+                page = pdf[index]
             except pdfium.PdfiumError:
                 losses.append(DAMAGED)
                 continue
             with closing(page):
-                if words := page.get_textpage().get_text_bounded().strip():
+                phrases = pdf_page.phrases_on(page)
+                if words := "\n".join([pdf_page.as_text(phrases), *comments]).strip():
                     text += f"Page {index + 1}:\n{words}\n\n" if page_count > 1 else words
-                kinds = {each.type for each in page.get_objects()}
-                has_picture = raw.FPDF_PAGEOBJ_IMAGE in kinds
-                if not (len(words) < SCAN_CHARACTERS and has_picture) and (words or not kinds):
-                    losses += ["its text was read, but not its pictures."] * has_picture
+                if not _is_scan(page, phrases):
+                    losses += ["its text was read, but not its pictures."] * any(_pictures(page))
                 elif len(scans) < MOST_SCREENS:
                     scans.append(replace(_scan(page, budget), name=f"page {index + 1}"))
                 else:
@@ -117,11 +122,26 @@ def _decode_pdf(file: BinaryIO, budget: Budget, limits: Limits) -> Document:
     return replace(document, page_count=page_count, scans=tuple(scans), notices=notices)
 
 
-def _page(pdf: pdfium.PdfDocument, index: int) -> pdfium.PdfPage:
-    if pdf.formenv:  # what was typed into a form is no part of the page until it is flattened
-        with closing(pdf[index]) as page:
-            page.flatten()
-    return pdf[index]
+def _pictures(page: pdfium.PdfPage) -> Iterator[pdfium.PdfObject]:
+    return page.get_objects([raw.FPDF_PAGEOBJ_IMAGE])
+
+
+def _is_scan(page: pdfium.PdfPage, phrases: list[Phrase]) -> bool:
+    """Whether what it says is likelier in its pictures or drawings than in its text."""
+    if not (areas := [_area(picture) for picture in _pictures(page)]):
+        return not phrases and any(page.get_objects())
+    characters = sum(len(phrase.text) for phrase in phrases)
+    text_area = sum(math.prod(box_sides(phrase.box)) for phrase in phrases)
+    picture_area = min(sum(areas), math.prod(page.get_size()))
+    return characters < SCAN_CHARACTERS or text_area < SCAN_TEXT_SHARE * picture_area
+
+
+def _area(part: pdfium.PdfObject | None) -> float:
+    """A picture is a unit square, scaled by its own matrix and by those of its groups."""
+    if part is None:
+        return 1
+    matrix = part.get_matrix()
+    return abs(matrix.a * matrix.d - matrix.b * matrix.c) * _area(part.container)
 
 
 def _scan(page: pdfium.PdfPage, budget: Budget) -> Picture:
@@ -136,6 +156,5 @@ def _document(text: str, limits: Limits) -> Document:
     most, notices = limits.characters_per_turn, []
     if len(text) > most:
         notices.append(f"only its first {most:,} characters were read.")
-    # PDFium marks a hyphen at a line's end with \x02, and joins the lines.
-    text = re.sub(r"\r\n?", "\n", text[:most]).replace("\x02", "").strip()
+    text = re.sub(r"\r\n?", "\n", text[:most]).strip()
     return Document("", text, notices=tuple(notices))

@@ -1,6 +1,7 @@
 """Phrases that lie about a page become its lines of text."""
 
 import math
+import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -27,7 +28,14 @@ def in_reading_order(phrases: list[Phrase]) -> Iterator[str]:
     tilt = np.quantile(angles, 0.5, weights=weights, method="inverted_cdf")
     level = np.array([[np.cos(tilt), -np.sin(tilt)], [np.sin(tilt), np.cos(tilt)]])
     for row in _rows([Phrase(phrase.text, phrase.box @ level) for phrase in phrases]):
-        yield " ".join(phrase.text for phrase in row)
+        texts = [phrase.text for phrase in row]
+        yield " ".join(texts[::-1] if _runs_leftwards("".join(texts)) else texts)
+
+
+def _runs_leftwards(text: str) -> bool:
+    """As Arabic and Hebrew do."""
+    kinds = list(map(unicodedata.bidirectional, text))
+    return kinds.count("R") + kinds.count("AL") > kinds.count("L")
 
 
 def _rows(phrases: list[Phrase]) -> list[list[Phrase]]:

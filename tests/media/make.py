@@ -150,22 +150,30 @@ def cut(path, fraction):
     path.write_bytes(content[: int(len(content) * fraction)])
 
 
-def pdf(*pages, trailer="", field=None):
-    """Each page is a line of text. `field` is what was typed into a form on the first."""
+def drawn(*texts):
+    """Each (x, y, text), in this order."""
+    return "".join(f"BT /F 12 Tf {x} {y} Td ({text}) Tj ET\n" for x, y, text in texts)
+
+
+def pdf(*pages, trailer="", field=None, notes="", keys=""):
+    """Each page is a line of text, or what `drawn` gave, and has the further `keys`.
+
+    The first has the annotations `notes`, and a form into which `field` was typed.
+    """
     font = "<</Font<</F<</Type/Font/Subtype/Type1/BaseFont/Helvetica>>>>>>"
     widget = f"<</Subtype/Widget/FT/Tx/T(a)/V({field})/DA(/F 12 Tf)/F 4/Rect[50 50 300 80]>>"
     kids = " ".join(f"{4 + 2 * number} 0 R" for number in range(len(pages)))
     form = f"/AcroForm<</Fields[3 0 R]/DR{font}>>" if field else ""
     objects = [
         f"<</Type/Catalog/Pages 2 0 R{form}>>",
-        f"<</Type/Pages/Kids[{kids}]/Count {len(pages)}>>",
+        f"<</Type/Pages/Kids[{kids}]/Count {len(pages)}/MediaBox[0 0 595 842]>>",
         widget,
     ]
     for number, text in enumerate(pages):
-        content = f"BT /F 12 Tf 50 700 Td ({text}) Tj ET" if text else ""
-        annotations = "/Annots[3 0 R]" if field and not number else ""
+        content = text if text.endswith("\n") or not text else drawn((50, 700, text))
+        annotations = "" if number else f"/Annots[{'3 0 R' if field else ''}{notes}]"
         objects += [
-            f"<</Type/Page/Parent 2 0 R/MediaBox[0 0 612 792]/Resources{font}{annotations}"
+            f"<</Type/Page/Parent 2 0 R{keys}/Resources{font}{annotations}"
             f"/Contents {5 + 2 * number} 0 R>>",
             f"<</Length {len(content)}>>stream\n{content}\nendstream",
         ]

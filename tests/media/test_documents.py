@@ -8,7 +8,7 @@ from omni_demo.errors import InputError
 from omni_demo.media import Limits, Reader
 from omni_demo.media.inspection import describe
 from omni_demo.media.sampling import MOST_SCREENS
-from tests.media.make import BUDGET, UPRIGHT, card, corners, pdf, read
+from tests.media.make import BUDGET, UPRIGHT, card, corners, drawn, pdf, read
 from tests.shared import SHARED, needs_shared
 
 LOCKED = f"/Encrypt<</Filter/Standard/V 1/R 2/P -4/O({'o' * 32})/U({'u' * 32})>>/ID[(a)(a)]"
@@ -96,7 +96,79 @@ def test_a_pdf_that_is_cut_short_gives_what_is_left_with_a_notice(opened):
 
 
 def test_what_was_typed_into_a_form_is_read(opened):
-    assert opened(pdf("Tenant:", field="Ada Okafor")).text.split() == ["Tenant:", "Ada", "Okafor"]
+    assert opened(pdf("Tenant:", field="Ada Okafor")).text == "Tenant:\nAda Okafor"
+
+
+@pytest.mark.parametrize(
+    ("turn", "keys"),
+    [
+        ("", ""),
+        ("", "/Rotate 90"),
+        ("0 1 -1 0 842 0 cm\n", "/Rotate 90"),
+        ("-1 0 0 -1 595 842 cm\n", ""),
+    ],
+    ids=["upright", "turned", "landscape", "on its head"],
+)
+def test_values_that_were_drawn_after_their_labels_stay_beside_them(opened, turn, keys):
+    labels = drawn((50, 700, "Seat:"), (300, 700, "Gate:"), (50, 686, "Bags:"), (50, 672, "Name:"))
+    values = drawn((100, 672, "Ana Ruiz"), (100, 686, "2"), (100, 700, "14"), (350, 700, "27"))
+    text = opened(pdf(turn + labels + values, keys=keys)).text
+    assert text == "Seat: 14 Gate: 27\nBags: 2\nName: Ana Ruiz"
+
+
+@pytest.mark.parametrize(
+    "order", [lambda line: line[0], lambda line: -line[1]], ids=["down", "across"]
+)
+def test_a_pdfs_columns_of_prose_are_read_one_after_the_other(opened, order):
+    lines = [
+        (x, y, f"and the line at {x} and {y} runs on to")
+        for x in (50, 300)
+        for y in (700, 686, 672)
+    ]
+    text = opened(pdf(drawn(*sorted(lines, key=order)))).text
+    assert text.splitlines() == [words for _, _, words in lines]
+
+
+def test_a_hyphen_at_a_lines_end_is_kept(opened):
+    lines = (50, 700, "Quote KLM-"), (50, 686, "4471 to Ms Smith-"), (50, 672, "Jones")
+    assert opened(pdf(drawn(*lines))).text == "Quote KLM-4471 to Ms Smith-Jones"
+
+
+def test_all_of_the_page_is_read_and_nothing_beside_it(opened):
+    page = drawn((50, 825, "Top"), (700, 400, "Cropped"), (50, 10, "Foot"))
+    assert opened(pdf(page, field="Ada")).text == "Top\nAda\nFoot"
+
+
+@pytest.mark.parametrize(
+    ("keys", "text"),
+    [
+        ("/Subtype/FreeText/AP<</N 7 0 R>>", "Claimed: 742"),
+        ("/Subtype/FreeText", "Claimed:\nComment: 742"),
+        ("/Subtype/Text", "Claimed:\nComment: 742"),
+        ("/Subtype/Link", "Claimed:"),
+    ],
+)
+def test_what_was_typed_over_a_page_or_noted_on_it_is_read_once(opened, keys, text):
+    note = f"<<{keys}/Rect[200 695 400 715]/Contents(742)>>"
+    content = pdf("Claimed:", drawn((2, 5, "742")), notes=note)
+    # The second page's drawing serves as the note's.
+    content = content.replace(b"/Contents 7 0 R", b"").replace(
+        b"7 0 obj\n<<", b"7 0 obj\n<</Subtype/Form/BBox[0 0 200 20]"
+    )
+    assert opened(content).text == f"Page 1:\n{text}"
+
+
+@pytest.mark.parametrize(
+    ("side", "lines", "scans"),
+    [(590, 2, 1), (590, 30, 0), (60, 2, 0)],
+    ids=["stamped", "searchable", "logo"],
+)
+def test_a_scan_is_shown_unless_its_words_are_there_as_text(opened, side, lines, scans):
+    picture = f"q {side} 0 0 {side} 0 0 cm BI /W 1 /H 1 /BPC 8 /CS /G ID x EI Q\n"
+    stamp = "Downloaded from the council portal on 3 February, page 1 of 1"
+    document = opened(pdf(picture + drawn(*((20, 20 + 14 * n, stamp) for n in range(lines)))))
+    assert (document.text.count(stamp), len(document.scans)) == (lines, scans)
+    assert document.notices == ("a.txt: its text was read, but not its pictures.",) * (not scans)
 
 
 def test_scanned_pages_become_pictures_and_those_left_out_are_named(tmp_path):

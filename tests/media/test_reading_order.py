@@ -44,3 +44,8 @@ def test_tables_above_and_below_columns_of_prose_keep_their_rows():
     table, rows = [("Tea", "2.50"), ("Cake", "3.10")], ["Tea 2.50", "Cake 3.10"]
     page = laid_out(table) + laid_out(prose(2), top=100) + laid_out(table, top=250)
     assert list(in_reading_order(page)) == [*rows, *by_column(prose(2)), *rows]
+
+
+def test_a_row_of_hebrew_is_read_from_the_right():
+    word = "\N{HEBREW LETTER MEM}\N{HEBREW LETTER SAMEKH}"
+    assert list(in_reading_order(laid_out([("950", word)]))) == [f"{word} 950"]
