@@ -31,11 +31,14 @@ NOT_TEXT = re.compile(
     r"|mov|3gp|webm|mk[av]|avi|mpe?g|m2?ts|flv|y4m|m3u8?|pls|ffconcat)",
     re.IGNORECASE,
 )
-# What editors and spreadsheets save. Given every encoding, chardet misreads a lone £ or €.
+# What editors and spreadsheets save. Given more, even cp1250, chardet misreads a lone £ or €.
 ENCODINGS = (
     *("utf-8", "utf-8-sig", "utf-16", "utf-32"),
-    *("cp1252", "cp1250", "cp1251", "cp932", "gb18030", "cp949"),
+    *("cp1252", "cp1251", "cp932", "gb18030", "cp949"),
 )
+# Logs and old printouts hold these, which chardet would take for signs of a binary file.
+CONTROLS_AS_SPACES = bytes.maketrans(b"\a\b\v\f\x1a\x1b", b" " * 6)
+UNPRINTED = re.compile(r"\x1b\[[\d;?]*[A-Za-z]|[\a\x1a]")  # colours, the bell and Ctrl-Z
 BYTES_PER_CHARACTER = 4  # at most
 SCAN_CHARACTERS = 100  # a page with fewer may be a scan with a stamp or a page number
 SCAN_TEXT_SHARE = 0.1  # and so may one whose text would cover less than this of its pictures
@@ -53,12 +56,21 @@ def plan_text(file: BinaryIO, limits: Limits) -> Plan | None:
     """None if it is no text."""
     file.seek(0)
     head = file.read(BYTES_PER_CHARACTER * (limits.characters_per_turn + 2))
-    found = chardet.detect(head, max_bytes=len(head) or 1, include_encodings=ENCODINGS)
-    if not found["encoding"] or "\0" in (text := head.decode(found["encoding"], "replace")):
+    sample = head.translate(CONTROLS_AS_SPACES)
+    found = chardet.detect(sample, max_bytes=len(head) or 1, include_encodings=ENCODINGS)
+    encoding = found["encoding"]
+    if not encoding or "\0" in (text := head.decode(encoding, "replace")):
         return None
-    if not text.strip():
-        raise InputError("it holds no text.")
     document = _document(text, limits)
+    if not document.text:
+        raise InputError("it holds no text.")
+    is_guess = not (encoding.lower().startswith("utf") or document.text.isascii())
+    if is_guess or "\N{REPLACEMENT CHARACTER}" in document.text:
+        notice = (
+            f"it is not all valid Unicode and was read as {encoding}, "
+            "so some characters may be wrong. Save it as UTF-8."
+        )
+        document = replace(document, notices=(notice, *document.notices))
     return Plan(lambda _: document, len(head), working_bytes=0, own_bytes=len(head), is_text=True)
 
 
@@ -156,5 +168,5 @@ def _document(text: str, limits: Limits) -> Document:
     most, notices = limits.characters_per_turn, []
     if len(text) > most:
         notices.append(f"only its first {most:,} characters were read.")
-    text = re.sub(r"\r\n?", "\n", text[:most]).strip()
+    text = re.sub(r"\r\n?|[\v\f]", "\n", UNPRINTED.sub("", text[:most])).strip()
     return Document("", text, notices=tuple(notices))

@@ -35,6 +35,7 @@ def zipped():
     [
         *(("Café\nThe deposit is £1,340.", each) for each in ("utf-8", "utf-8-sig", "utf-16")),
         ("item;cost\nrent;£950", "cp1252"),
+        ("item;price\nTea;£2.50\nCake;£3.10", "cp1252"),
         ("Müller\n12,50 €", "cp1252"),
         ("Привет,\n" + "залог 1340 рублей.", "cp1251"),
         ("敷金は1340円です。\nよろしくお願いします。", "cp932"),
@@ -42,6 +43,38 @@ def zipped():
 )
 def test_a_text_file_reads_the_same_however_it_was_saved(opened, text, encoding, ending):
     assert opened(text.replace("\n", ending).encode(encoding)).text == text
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "Rent: £950".encode("cp1252"),
+        "Příliš žluťoučký kůň".encode("cp1250"),
+        "Η συνάντηση είναι στις πέντε.".encode("cp1253"),  # noqa: RUF001
+        "Rent: £950, Café Zoë\n".encode() * 20 + b"Fee: \xa320",
+        "Rent: £950\n".encode("utf-8-sig") + b"Fee: \xa320",
+        "The fee is 20 €".encode()[:-1],
+    ],
+    ids=["Western", "Czech", "Greek", "a stray byte", "a stray byte after a mark", "cut short"],
+)
+def test_text_whose_encoding_is_in_doubt_says_so(opened, content):
+    [notice] = opened(content).notices
+    assert "may be wrong. Save it as UTF-8" in notice
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize(
+    ("saved", "text"),
+    [
+        ("BMW service on Friday", "BMW service on Friday"),
+        ("\x1b[1;31mFailed\x1b[0m: £5\a\x1b[K", "Failed: £5"),
+        ("One\fTwo\r\n\x1a", "One\nTwo"),
+        ("ЛК 会议 👍", "ЛК 会议 👍"),
+    ],
+)
+def test_unicode_is_read_with_no_notice_and_no_terminal_codes(opened, saved, text, encoding):
+    document = opened(saved.encode(encoding))
+    assert (document.text, document.notices) == (text, ())
 
 
 @pytest.mark.parametrize("name", ["notes.md", "README", "main.ts", "DATA.CSV"])
