@@ -71,12 +71,30 @@ _lexicon.update(
 )
 
 _UNIT = "|".join(map(re.escape, sorted(_lexicon.units, key=len, reverse=True)))
-_MONEY = f"[{''.join(sign for sign in _lexicon.currencies if len(sign) == 1)}]"
+MONEY = f"[{''.join(sign for sign in _lexicon.currencies if len(sign) == 1)}]"
 _AMOUNT = r"\d+(?:,\d{3})*(?:\.\d+)?"
+FRACTION = r"(?:\d+ )?\d+[/⁄]\d+|(?:\d+ ?)?[¼-¾⅐-⅞]"
+_WITH_COMMA = r"\d+(?:\.\d{3})*,\d\d?(?!,?\d)"
+_QUANTITY = rf"{FRACTION}|{_AMOUNT}"
+_THINGS = rf" ?(?:[%°]|{MONEY}|(?:{_UNIT}|[a-z]{{3,}}s|people|feet)\b)"  # after a count of them
 _CLOCK = r"\d\d?(?::\d\d| ?[apAP]\.?[mM]\b\.?){1,2}"
 _DATE_WORD = rf"(?:{_MONTHS}|{_DAYS}|{'|'.join(_CALENDAR)}|Sept|Tues|Thurs)\b"
 _NEW_SENTENCE = r"(?:A|I|It|If|In|The|This|That|Then|There|They|We|You|He|She|Please)\b(?!\.)"
 _ROMAN = r"(?=[IVX])(X{0,3}(?:IX|IV|V?I{0,3}))\b(?![-'’]\w\w)"
+
+
+def size(number: str) -> list[float]:
+    """By which to compare amounts, fractions or times."""
+    parts = [float(part) for part in re.findall(r"\d+(?:\.\d+)?", _apart(number).replace(",", ""))]
+    if re.fullmatch(FRACTION, number) and parts[-1]:
+        return [sum(parts[:-2]) + parts[-2] / parts[-1]]
+    return parts
+
+
+def _apart(text: str) -> str:
+    """With each fraction sign spelled in digits, and apart from its whole number."""
+    spaced = re.sub(r"(?<=\w)(?=[¼-¾⅐-⅞])", " ", text)
+    return re.sub("[¼-¾⅐-⅞]", lambda sign: unicodedata.normalize("NFKC", sign[0]), spaced)
 
 
 def _digits(found: re.Match[str]) -> str:
@@ -88,8 +106,11 @@ def _digits(found: re.Match[str]) -> str:
 
 def _range_if_rising(found: re.Match[str]) -> str:
     """Unlike the score in "a 3-2 win"."""
-    first, last = (float(found[n].replace(",", "")) for n in (1, 3))
-    return f"{found[1]}{found[2]} to " if first < last else f"{found[1]}{found[2]} "
+    return found[1] + found[2] + (" to " if size(found[1]) < size(found[3]) else " ")
+
+
+def _with_point(found: re.Match[str]) -> str:
+    return found[0].replace(".", "").replace(",", ".")
 
 
 def _fraction(found: re.Match[str]) -> str:
@@ -112,19 +133,37 @@ def _per(found: re.Match[str]) -> str:
 
 
 _BEFORE: Rules = [
-    ("[¼-¾⅐-⅞]", lambda sign: " " + unicodedata.normalize("NFKC", sign[0])),
     ("  +", " "),
     ("[℃℉]", lambda sign: unicodedata.normalize("NFKC", sign[0])),
     (r"° (?=[CF]\b)", "°"),
-    # Telephone numbers, but not the range 500-1000.
+    # The decimal comma of €1.234,50 and 1,5 kg, and the point of 9.30am.
+    (
+        rf"(?<={MONEY}){_WITH_COMMA}|(?<![\d.,]){_WITH_COMMA}(?= ?(?:%|{MONEY}|(?:{_UNIT})\b))",
+        _with_point,
+    ),
+    (rf"(?<![\w.,])(\d+\.\d\d) ?({MONEY})(?!\d)", r"\2\1"),
+    (
+        r"(?<![\d.])([01]?\d)\.(?=[0-5]\d(?:(?: to | ?[-−] ?)[\d.:]+)? ?(?i:[ap]\.?m)\b)",
+        r"\1:",
+    ),
+    # Telephone numbers, but not the range 500-1000 or the count in "call 100 people".
+    (
+        rf"\b((?i:call|dial|phone|ring|text)(?:ing|l?ed)? )(\d{{3}}-\d{{4}}|\d{{3,}})\b"
+        rf"(?![ .,:)-]\d|{_THINGS})",
+        lambda found: found[1] + _digits(found),
+    ),
     (r"(?<![\w.,:/-])(?:\+\d|\(?0\d)(?:[ ()-]{0,2}\d){7,}\b", _digits),
-    (r"(?<![\w.,-])(?:(?:1-)?\(?\d{3}\)?[ .-]\d{3}[.-]|\d{3}-(?!\d\d[05]0))\d{4}\b", _digits),
+    (
+        r"(?<![\w.,-])(?:(?:1-)?\(?\d{3}\)?[ .-]\d{3}[.-]"
+        r"|\d{3}-(?!(?<=\d0-|[27]5-)\d\d[05]0))\d{4}\b",
+        _digits,
+    ),
     # Ranges.
     (rf"(\b{_DATE_WORD})\.? ?[-–] ?(?={_DATE_WORD})", r"\1 to "),
     (rf"({_CLOCK}) ?[-–−] ?(?=\d)|(\d) ?[-–−] ?(?={_CLOCK})", r"\1\2 to "),
     (r"(?<=\d)-(?=\d\d? ?[ap]\.?m\b)|(?<=\b\d{4})-(?=\d\d\b(?!-))", " to "),
     (
-        rf"(?<![\w.-])({_AMOUNT})([%k]?|°[CF]?|st|nd|rd|th)-(?=({_AMOUNT})(?![\d-]))(?!.*=)",
+        rf"(?<![\w./⁄-])({_QUANTITY})([%k]?|°[CF]?|st|nd|rd|th)-(?=({_QUANTITY})(?![\d/⁄-]))(?!.*=)",
         _range_if_rising,
     ),
     (r"(?<=\b[A-Z])-(?=\d)|(?<=\b[A-Z][a-z])-(?=\d)", " "),  # I-95 is no isotope of iodine
@@ -136,11 +175,11 @@ _BEFORE: Rules = [
     # Prices.
     (r"(?<=[A-Z])\$(?=\d)", " $"),
     (
-        rf"({_MONEY}{_AMOUNT})(?i:([kmbt])n?| ([bt])n)\b",
+        rf"({MONEY}{_AMOUNT})(?i:([kmbt])n?| ([bt])n)\b",
         lambda found: f"{found[1]} {_SCALES[(found[2] or found[3]).lower()]}",
     ),
     (  # $5 to 10 million
-        rf"({_MONEY})({_AMOUNT}) to \1?(?={_AMOUNT} (?:thousand|[mb]illion|trillion))",
+        rf"({MONEY})({_AMOUNT}) to \1?(?={_AMOUNT} (?:thousand|[mb]illion|trillion))",
         r"\2 to \1",
     ),
     (
@@ -152,15 +191,19 @@ _BEFORE: Rules = [
     (rf"(?<![\d/.])(?:(\d+)[ -])?(\d+)[/⁄](\d+)(?![\d/])(?: ?({_UNIT})\b)?", _fraction),
     (r"""\b(\d)['’′] ?(\d\d?)["”″]""", r"\1 foot \2"),
     # Dates and years.
-    (rf"\b({_DATE_WORD})\.?(?=,? \d| to {_DATE_WORD})", lambda found: _CALENDAR[found[1][:3]]),
+    (
+        rf"\b(?!(?<=[Tt]he )Sun\b)({_DATE_WORD})\.?"
+        rf"(?=,? \d++(?![.,]\d| ?(?:{_UNIT}|thousand|\w+illion|years|times)\b)| to {_DATE_WORD})",
+        lambda found: _CALENDAR[found[1][:3]],
+    ),
     (rf"(?<=day to )({_DATE_WORD})", lambda found: _CALENDAR[found[1][:3]]),
     (
         rf"(?:\b[Tt]he )?(?<![\w.,:])([12]?\d|3[01]) (?=(?:{_MONTHS})\b)",
         lambda found: f"the {_say.ordinal(int(found[1]))} of ",
     ),
     (
-        rf"(?<![\w.,#−-])(?<!{_MONEY})(?:(?<=\b[Ii]n )1[0-3]|1[4-9]|20)\d\d\b"
-        rf"(?![-.,:]\d| ?(?:[%°]|{_MONEY}|(?:{_UNIT}|[a-z]{{3,}}s|people|feet)\b))",
+        rf"(?<![\w.,#−-])(?<!{MONEY})(?:(?<=\b[Ii]n )1[0-3]|1[4-9]|20)\d\d\b"
+        rf"(?![-.,:]\d|{_THINGS})",
         lambda year: _say.year(int(year[0])),
     ),
     (r"['’]?(?<![\d.])([2-9]0)s\b", lambda decade: _say.decade(int(decade[1]))),
@@ -199,4 +242,4 @@ def applied(rules: Rules, text: str) -> str:
 
 
 def in_words(text: str) -> str:
-    return applied(_AFTER, _normalizer.normalize(applied(_BEFORE, text)))
+    return applied(_AFTER, _normalizer.normalize(applied(_BEFORE, _apart(text))))

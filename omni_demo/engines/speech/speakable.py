@@ -6,7 +6,7 @@ import html
 import re
 import unicodedata
 
-from omni_demo.engines.speech.english import Rules, applied, in_words
+from omni_demo.engines.speech.english import FRACTION, MONEY, Rules, applied, in_words, size
 
 _RANGE = "⁓"  # stands for a dash between the ends of a range
 
@@ -49,14 +49,15 @@ _PLAIN: Rules = [
 
 def _range_if_rising(found: re.Match[str]) -> str:
     """As in "10 - 15 minutes" and "20°C - 25°C". In "15 - 10" the dash is a minus."""
-    first, last = (list(map(int, re.findall(r"\d+", found[n].replace(",", "")))) for n in (1, 3))
-    return f"{found[1]}{found[2]}{_RANGE}" if first < last else found[0]
+    return f"{found[1]}{found[2]}{_RANGE}" if size(found[1]) < size(found[3]) else found[0]
 
 
 # A number, a variable or a bracket, as a sign's left and right neighbour.
 _LEFT = r"(?<=[\w)%])(?<![^\W\d]{2}|['’]\w)"
 _RIGHT = r"(?=[(√∞$€£¥₹]|\.?\d|(?![aAI] \w)[^\W\d]\b)"
 DASH = "[-‐‑‒–﹣－˗➖]"
+_NUMBER = rf"{FRACTION}|\d[\d.,:]*"
+_SCALE = "(?i:[kmb]n?)"
 # The many ways to type a sign become one, and a dash that is no minus is left for a pause.
 _SPELLINGS: Rules = [
     ("[⁺⁻]?[⁰¹²³⁴-⁹ⁿ]+", lambda power: "^" + unicodedata.normalize("NFKC", power[0])),
@@ -74,10 +75,16 @@ _SPELLINGS: Rules = [
     (r"<-+(?= )", "←"),
     (rf"{_LEFT} / {_RIGHT}(?=.*=)|(?<=\b[a-z]) / (?=[a-z]\b)", " ÷ "),
     (
-        rf"(\d[\d.,:]*)( ?[^\s\d-]{{1,4}}|) {DASH} (?=[$€£¥₹]?(\d[\d.,:]*)\2)(?!.*=)",
+        rf"({_NUMBER})( ?[^\s\d-]{{1,4}}|) {DASH} (?={MONEY}?({_NUMBER})\2)(?!.*=)",
         _range_if_rising,
     ),
-    (r"(?<=\d) ?(?:[‒–]|-(?= ?\$)) ?(?=\W?\d)(?!.*=)", _RANGE),
+    (r"(?<=[\d¼-¾⅐-⅞]) ?[‒–] ?(?=\W?[\d¼-¾⅐-⅞])(?!.*=)", _RANGE),
+    (rf"(?<=\d)({_SCALE}?){DASH} ?(?={MONEY}\d)(?!.*=)", rf"\1{_RANGE}"),  # £5-£10
+    (  # 20k-30k, 5€-10€ and $500k - $1m
+        rf"(?<=\d)({_SCALE}|{MONEY}|(?= ?{DASH} ?{MONEY})) ?{DASH} ?"
+        rf"(?={MONEY}?\d[\d.,]*(?:{_SCALE}\b|{MONEY}))(?!.*=)",
+        rf"\1{_RANGE}",
+    ),
     # Not the pause in "Plan B - 2 people" or "Apollo 11 - (1969)".
     (rf"{_LEFT}(?<![A-Za-z] [A-Z]) {DASH} (?!\(\d+\))(?=-\d|{_RIGHT})", " − "),
     (rf"(?<![\w)%°-]){DASH}{_RIGHT}|(?<![^ (])—(?=\d)", "−"),  # -5
