@@ -21,8 +21,21 @@ _SPELLINGS = [
     (r"[\u2010\u2011\u2212]", "-"),
     (r"(?<=\d),(?=\d{3}(?!\d))", ""),  # 1,000
     (r"(?<=\d)(?<!\d,\d+),(?=\d\d?(?![\d,]))", "."),  # 12,40, but not 1,2,3
+    (r"(?<![\d:.])0(?=\d:\d\d)", ""),  # 09:30
     (r"%", " percent "),
     (r"&", " and "),
+]
+_MONTH = (
+    "(?P<month>january|february|march|april|may|june|july|august|september|october|november"
+    "|december)"
+)
+_DAY = r"(?:the )?0?(?P<day>\d\d?)(?:st|nd|rd|th)?"
+_DATE = regex.compile(rf"(?<!\S)(?:{_MONTH} {_DAY}|{_DAY} (?:of )?{_MONTH})(?!\S)")
+_PLURALS = [
+    (r"$", "s"),
+    (r"(?<=[sxzo]|[cs]h)$", "es"),
+    (r"(?<=[^aeiou])y$", "ies"),
+    (r"(?<=[lr]|[eo]a)f$|(?<=i)fe$", "ves"),
 ]
 
 
@@ -36,12 +49,11 @@ def words(text: str) -> list[str]:
 
 def first_held(text: str, phrases: Iterable[str]) -> str | None:
     """The first of `phrases` whose words stand in `text`, whole and together. A plural counts."""
-    spaced = f" {' '.join(words(text))} "
+    said = " ".join(words(text))
     for phrase in phrases:
         wanted = " ".join(words(phrase))
-        # "hi" is not "his". A phrase with no words, such as an emoji, is looked for as it is.
-        endings = ("", "s", "es") if regex.search(r"[a-z]{3}$", wanted) else ("",)
-        if any(f" {wanted}{end} " in spaced for end in endings) if wanted else phrase in text:
+        # A phrase with no words, such as an emoji, is looked for as it is.
+        if _holds(said, wanted) if wanted else phrase in text:
             return phrase
     return None
 
@@ -61,6 +73,20 @@ def judge(
     if phrase := first_held(answer, expect):
         return True, f'Holds "{phrase}"'
     return False, "Expected " + " or ".join(f'"{phrase}"' for phrase in expect)
+
+
+def _holds(said: str, wanted: str) -> bool:
+    forms = [wanted]
+    if regex.search(r"[a-z]{3}$", wanted):  # "hi" is not "his"
+        forms += [regex.sub(ending, plural, wanted) for ending, plural in _PLURALS]
+    return any(
+        f" {form} " in f" {said} " or f" {_dated(form)} " in f" {_dated(said)} " for form in forms
+    )
+
+
+def _dated(text: str) -> str:
+    """The 4th of July is July 4."""
+    return _DATE.sub(r"\g<month> \g<day>", text)
 
 
 def _shortest(number: str) -> str:
