@@ -92,7 +92,10 @@ def _ask_all(
 
 def _chosen(cases: Sequence[Case], only: list[str]) -> Sequence[Case]:
     known = {name for case in cases for name in (case.name, case.category)}
-    wanted = {name for typed in only for name in ([typed] if typed in known else typed.split(","))}
+    lists = (
+        [typed] if typed in known else re.split(r"\s*,\s*", typed.strip(", ")) for typed in only
+    )
+    wanted = {name for names in lists for name in names}
     if unknown := sorted(wanted - known):
         categories = ", ".join(dict.fromkeys(case.category for case in cases))
         raise InputError(f"--only: no case or category {unknown[0]!r}. There are: {categories}.")

@@ -85,9 +85,10 @@ def test_each_category_is_scored_by_the_last_answers(evaluate, engine):
     assert re.search(r"all +2 of 4 +1 +\d\.\d\d s", evaluate(cases)[1])
 
 
-def test_only_the_named_categories_and_cases_are_asked(evaluate, engine):
+@pytest.mark.parametrize("names", ["a,b2", "a, b2", " a , b2,"])
+def test_only_the_named_categories_and_cases_are_asked(evaluate, engine, names):
     cases = [case(name, name, category=name[0]) for name in ("a1", "a2", "b1", "b2", "c1")]
-    evaluate(cases, "--only", "a,b2")
+    evaluate(cases, "--only", names)
     assert engine.questions() == ["a1", "a2", "b2"]
     status, _, err = evaluate(cases, "--only", "d")
     assert status == 2 and "'d'" in err and "a, b, c" in err
@@ -135,6 +136,14 @@ def test_starting_over_keeps_the_former_answers(evaluate):
     evaluate([case("a", "second")])
     assert [line["answer"] for line in lines()] == ["second"]
     assert [line["answer"] for line in lines("eval-cases-cpu.jsonl.old")] == ["first"]
+
+
+@pytest.mark.parametrize(("name", "status"), [("a.jsonl.new", 0), ("a.jsonl.old", 2)])
+def test_a_users_file_beside_the_answers_is_kept(evaluate, name, status):
+    evaluate([case("a")], "--out", "a.jsonl")
+    Path(name).write_text("Mine")
+    assert evaluate([case("a")], "--out", "a.jsonl")[0] == status
+    assert Path(name).read_text() == "Mine"
 
 
 def test_nothing_is_written_over_other_files_or_among_the_cases(evaluate, monkeypatch):

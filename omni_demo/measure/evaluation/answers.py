@@ -3,7 +3,8 @@
 import hashlib
 import json
 import logging
-from collections.abc import Iterator, Sequence
+import uuid
+from collections.abc import Sequence
 from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
@@ -77,7 +78,9 @@ class AnswersFile:
         self.path = path
         self.results: dict[str, Result] = {}
         self._model = {"model": profile.title, "model_hash": _model_hash(profile, options)}
-        self._earlier = list(self._read()) if path.exists() else []
+        self._former = path.with_name(f"{path.name}.old")
+        self._earlier = _read(path)
+        _read(self._former)  # which may be replaced too
         path.open("a").close()  # a wrong path is refused before the models load
 
     def resume(self, cases: Sequence[Case]) -> None:
@@ -95,28 +98,32 @@ class AnswersFile:
 
     def begin(self) -> Path | None:
         """Start the file anew with what was kept. Returns where its former lines went, if any."""
-        draft, former = (self.path.with_name(self.path.name + end) for end in (".new", ".old"))
+        draft = self.path.with_name(f"{uuid.uuid4()}.new")
         draft.write_text("".join(map(_line, self.results.values())))
         if is_losing := len(self.results) < len(self.path.read_bytes().splitlines()):
-            self.path.replace(former)
+            self.path.replace(self._former)
         draft.replace(self.path)
-        return former if is_losing else None
+        return self._former if is_losing else None
 
     def add(self, result: Result) -> None:
         self.results[result.name] = result = result.model_copy(update=self._model)
         with self.path.open("a") as file:
             file.write(_line(result))
 
-    def _read(self) -> Iterator[Result]:
-        for line in self.path.read_bytes().splitlines(keepends=True):
-            try:
-                yield Result.model_validate_json(line)
-            except ValidationError as error:
-                is_torn = not line.endswith(b"\n") and b'{"name":'.startswith(line[:8])
-                if line.strip() and not is_torn:  # a run that was killed leaves a torn last line
-                    raise InputError(
-                        f"{self.path}: `eval` did not write this file. Name another with --out."
-                    ) from error
+
+def _read(path: Path) -> list[Result]:
+    """Refuses a file that `eval` did not write."""
+    results = []
+    for line in path.read_bytes().splitlines(keepends=True) if path.exists() else []:
+        try:
+            results.append(Result.model_validate_json(line))
+        except ValidationError as error:
+            is_torn = not line.endswith(b"\n") and b'{"name":'.startswith(line[:8])
+            if line.strip() and not is_torn:  # a run that was killed leaves a torn last line
+                raise InputError(
+                    f"{path}: `eval` did not write this file. Name another with --out."
+                ) from error
+    return results
 
 
 def _line(result: Result) -> str:
