@@ -31,6 +31,7 @@ SILENCE_SHARE = 0.7  # of the threshold. In between, a voice goes on and so does
 JUDGED_MS = 192  # into a pause, as Smart Turn was trained
 OVERLAP_GAP_MS = 256  # longer than that within "uh-huh"
 SURELY_WORDS_MS = 1200  # of voice over an answer
+KEPT_BACKCHANNEL_MS = 2000  # Whisper may make nothing of a word until it hears the next one too
 LONGEST_READ_MS = 10_000  # the transcript of a longer turn could hold its answer up
 TRANSCRIPT_PATIENCE_S = 5
 KEPT_PAUSE_MS = 448  # of one within a turn. After a longer one, Whisper may hear another language
@@ -86,7 +87,7 @@ class Overlap:
 
 @dataclass(frozen=True)
 class Backchannel:
-    """That was only a cough or "mm-hm", so the answer goes on."""
+    """That was only a cough or "mm-hm", so the answer goes on. A voice soon after may join it."""
 
 
 @dataclass(frozen=True)
@@ -150,13 +151,14 @@ class TurnTaker:
             stream = soxr.ResampleStream(sample_rate, SAMPLE_RATE, 1, quality="LQ")
             self._resample = stream.resample_chunk
         self._pending: Samples = np.zeros(0, np.float32)
-        self._windows: list[Samples] = []
         self._reading: asyncio.Task[str | None] | None = None
         self._reset()
 
     def _reset(self) -> None:
         self._state: Literal["quiet", "overlap", "turn"] = "quiet"
-        self._windows.clear()
+        self._windows: list[Samples] = []
+        self._backchannel: list[Samples] = []  # the last one's windows, which go before those
+        self._backchannel_end_ms = 0
         self._speaking = False
         self._change_ms = 0  # for which the sound has disagreed with `_speaking`
         self._voice_ms = self._pause_ms = 0
@@ -196,7 +198,10 @@ class TurnTaker:
         self._windows.append(window)
         if self._state == "quiet":
             del self._windows[: -((self._rule.prefix_padding_ms + CHANGE_MS) // WINDOW_MS)]
-            self.start_ms = self.now_ms - WINDOW_MS * len(self._windows)
+            if self.now_ms - self._backchannel_end_ms > KEPT_BACKCHANNEL_MS:
+                self._backchannel = []
+            if not self._backchannel:
+                self.start_ms = self.now_ms - WINDOW_MS * len(self._windows)
         elif self._judge and not self._speaking and self._pause_ms >= KEPT_PAUSE_MS:
             del self._windows[-KEPT_PAUSE_MS // 2 // WINDOW_MS]
         chance, threshold = self._activity.probability(window), self._rule.threshold
@@ -218,7 +223,10 @@ class TurnTaker:
                 return None
             transcript = await self._transcript(self._utterance())
             if transcript is not None and not has_words(transcript):
+                windows = self._windows
                 self._reset()
+                self._backchannel, self._backchannel_end_ms = windows, self.now_ms
+                self.start_ms = self.now_ms - WINDOW_MS * len(windows)
                 return Backchannel()
         self._state = "turn"
         return Started(self.start_ms, transcript or "")
@@ -269,6 +277,7 @@ class TurnTaker:
         return None
 
     def _utterance(self) -> Utterance:
+        samples = np.concatenate([*self._backchannel, *self._windows])
         # In 16 bits, so that it is the same sound, to an engine's caches, after a WAV file.
-        samples = (np.concatenate(self._windows) * 32768).round().clip(-32768, 32767) / 32768
+        samples = (samples * 32768).round().clip(-32768, 32767) / 32768
         return Utterance(Sound("voice.wav", samples), self.start_ms, self.now_ms)

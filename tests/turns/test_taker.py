@@ -115,6 +115,30 @@ async def test_only_words_stop_an_answer(samples, heard, expected):
     assert kinds(events) == [Overlap, *expected]
 
 
+@pytest.mark.parametrize("still_answering", [True, False])
+@pytest.mark.parametrize(("pause_s", "parts"), [(1, 2), (3, 1)])
+async def test_a_turn_starts_with_the_backchannel_just_before_it(pause_s, parts, still_answering):
+    def held_by(sound):
+        return round(np.square(sound.samples).sum() / np.square(SYLLABLES).sum())
+
+    async def transcribe(sound):
+        judged.append(held_by(sound))
+        return "Ask not!" if judged[1:] else ""
+
+    judged, turns = [], await TurnTaker.open(BySilence(), SAMPLE_RATE, transcribe)
+    events = [event async for event in turns.feed(stream(1, SYLLABLES, pause_s), True)]
+    assert kinds(events) == [Overlap, Backchannel]
+    *_, ended = [event async for event in turns.feed(stream(SYLLABLES, 1), still_answering)]
+    assert judged == ([1, parts] if still_answering else [1])
+    assert held_by(ended.utterance.sound) == parts
+    assert (ended.utterance.start_ms < 1000) == (parts == 2)
+
+
+async def test_murmurs_in_a_row_do_not_add_up_to_words():
+    events = await events_of(stream(1, *[SYLLABLES, 1] * 15), heard=["Mm-hm."], answering=True)
+    assert kinds(events) == [Overlap, Backchannel] * 15
+
+
 async def test_noise_is_not_a_question():
     noise = np.random.default_rng(0).normal(0, 0.1, 5 * SAMPLE_RATE).astype(np.float32)
     assert await events_of(noise) == []
