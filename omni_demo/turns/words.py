@@ -3,9 +3,10 @@
 import re
 
 DESCRIPTION = re.compile(r"\[.*?]|\(.*?\)|\*.*?\*")  # such as [coughs]
-# Whisper spells a hum in any way that has no hard consonant: mm-hm, uh-huh, M.H.M., ahem, him, bye.
-MURMUR = re.compile(r"[aeiouymnhbp]+|ok(ay)?|and|erm?|ugh|[嗯啊哦呃唔]+")
-SOFT_WORDS = {"no", "nope", "nah", "non", "nein", "hey", "me", "maybe", "name"}
+MURMUR = re.compile(
+    r"[hmn]+|(u+[hm]+)+|hu+[hm]+|[aeo]+h+|a?(ha)+|ahem|erm?|ugh"  # mm-hm, M.H.M., uh-huh, oh, aha
+    r"|ok(ay)?|yeah|y[eu]p|[嗯啊哦呃唔]+"
+)
 OBJECTION = re.compile(
     r"\b(stop|wait|hold|hang|no|never|enough|quiet|shut|cancel|sorry|thanks?|hey)\b"
 )
@@ -19,7 +20,7 @@ STRANDING = re.compile(
 
 
 def has_words(transcript: str) -> bool:
-    return any(word in SOFT_WORDS or not MURMUR.fullmatch(word) for word in _words(transcript))
+    return not all(map(MURMUR.fullmatch, _words(transcript)))
 
 
 def is_afterthought(transcript: str) -> bool:

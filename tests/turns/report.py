@@ -51,6 +51,7 @@ MURMURS = (
     "[[\u028ch\u02c8\u028c]]",
 )
 WORDS = ("Stop.", "Wait!", "No.", "Hold on.", "Why?", "Sorry, what was that again?")
+SOFT_WORDS = ("One.", "Nine.", "Open menu.", "Any money?")  # which sound most like murmurs
 
 
 def silence(seconds):
@@ -108,14 +109,19 @@ def recordings():
             name: paused(*(say(v, half) for half in text.split("|"))) for name, v, text in asked
         },
     }
+    murmurs = by_all(MURMURS)
     overlaps = {
         "not words: real noises": {
             file.name: read(file).samples for file in sorted(SHARED.glob("quality/sound-*.ogg"))
         },
         "not words: synthesised coughs": {f"cough {number}": cough(random) for number in range(4)},
-        "not words: synthesised murmurs": by_all(MURMURS),
+        "not words: synthesised murmurs": murmurs,
+        "not words: the same, twice": {
+            name: np.concatenate([each, silence(1), each]) for name, each in murmurs.items()
+        },
         "words: real, the first 0.8 s": {n: s[: len(silence(0.8))] for n, s in real.items()},
         "words: synthesised": by_all(WORDS),
+        "words: synthesised, with no hard consonant": by_all(SOFT_WORDS),
     }
     return turns, overlaps
 
