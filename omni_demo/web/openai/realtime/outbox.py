@@ -37,7 +37,7 @@ class Outbox:
         self.send("error", error=Refusal.of(error).body()["error"] | cause)
 
     async def has_room(self) -> None:
-        """Awaited before each event is read, so that a client who never reads can ask no more."""
+        """Awaited before each event is handled, so a client who never reads can ask no more."""
         if self._unsent_bytes > MAX_UNSENT_BYTES:
             await self.emptied()
 

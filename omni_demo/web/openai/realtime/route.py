@@ -7,6 +7,7 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from omni_demo.errors import BusyError, EngineError
 from omni_demo.web.openai.errors import Refusal
+from omni_demo.web.openai.realtime.inbox import Inbox
 from omni_demo.web.openai.realtime.outbox import Outbox
 from omni_demo.web.openai.realtime.schema import client_event, read_json
 from omni_demo.web.openai.realtime.session import Session
@@ -25,7 +26,7 @@ class Realtime:
         self._sessions = 0
 
     async def serve(self, socket: WebSocket) -> None:
-        outbox = Outbox()
+        inbox, outbox = Inbox(), Outbox()
         try:
             if self._sessions >= MAX_SESSIONS:
                 raise BusyError(f"{MAX_SESSIONS} sessions are open. Try again in a moment.")
@@ -38,7 +39,9 @@ class Realtime:
             await socket.accept(SUBPROTOCOL if offered else None)
             async with asyncio.TaskGroup() as tasks:
                 delivering = tasks.create_task(outbox.deliver(socket))
-                await self._converse(socket, session, outbox)
+                collecting = tasks.create_task(inbox.collect(socket))
+                await self._converse(inbox, session, outbox)
+                collecting.cancel()
                 with suppress(TimeoutError):  # the client may have stopped reading
                     async with asyncio.timeout(LAST_WORDS_SECONDS):
                         await outbox.emptied()
@@ -49,28 +52,25 @@ class Realtime:
         finally:
             self._sessions -= 1
 
-    async def _converse(self, socket: WebSocket, session: Session, outbox: Outbox) -> None:
+    async def _converse(self, inbox: Inbox, session: Session, outbox: Outbox) -> None:
         """Returns if the server ends the session, and says why."""
         try:
             async with self._site.engines.until_shutdown(), session:
                 while True:
-                    await _handle(await _receive(socket, outbox), session, outbox)
+                    await _handle(await _receive(inbox, outbox), session, outbox)
         except (EngineError, Refusal) as error:
             outbox.send_error(error)
 
 
-async def _receive(socket: WebSocket, outbox: Outbox) -> str:
+async def _receive(inbox: Inbox, outbox: Outbox) -> str:
     await asyncio.sleep(0)  # events that have already come would not give other tasks a turn
     try:
         async with asyncio.timeout(IDLE_SECONDS):
             await outbox.has_room()
-            message = await socket.receive()
+            return await inbox.take()
     except TimeoutError:
         why = f"The session was idle for {IDLE_SECONDS // 60} minutes."
         raise Refusal(408, why, "session_expired") from None
-    if message["type"] == "websocket.disconnect":
-        raise WebSocketDisconnect
-    return message.get("text") or ""
 
 
 async def _handle(text: str, session: Session, outbox: Outbox) -> None:

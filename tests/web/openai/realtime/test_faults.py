@@ -3,12 +3,13 @@
 import asyncio
 import json
 from dataclasses import replace
+from unittest.mock import AsyncMock
 
 import pytest
 from websockets.exceptions import ConnectionClosedError, ConnectionClosedOK, InvalidStatus
 
 from omni_demo.errors import BusyError
-from omni_demo.web.openai.realtime import input_buffer, items, route
+from omni_demo.web.openai.realtime import inbox, input_buffer, items, route
 from omni_demo.web.openai.realtime.outbox import MAX_UNSENT_BYTES, Outbox
 from tests.web.browser import VOICE, new_tab
 from tests.web.openai.calling import b64
@@ -172,6 +173,18 @@ async def test_a_client_that_reads_nothing_is_not_listened_to():
     outbox.send("long", text="x" * MAX_UNSENT_BYTES)
     with pytest.raises(TimeoutError):
         await asyncio.wait_for(outbox.has_room(), 0.01)
+
+
+async def test_events_are_read_ahead_only_up_to_a_bound(monkeypatch):
+    monkeypatch.setattr(inbox, "MAX_WAITING_BYTES", 2500)
+    socket, waiting = AsyncMock(), inbox.Inbox()
+    socket.receive.return_value = {"type": "websocket.receive", "text": "x" * 1000}
+    collecting = asyncio.create_task(waiting.collect(socket))
+    for taken in range(3):
+        await asyncio.sleep(0)
+        assert socket.receive.await_count == 3 + taken
+        await waiting.take()
+    collecting.cancel()
 
 
 def refused(server, **options):

@@ -3,6 +3,7 @@
 import pytest
 
 from omni_demo.conversation import Text
+from omni_demo.turns import taker
 from omni_demo.web.openai.realtime import session
 from tests.web.browser import VOICE
 from tests.web.openai.realtime.talking import recorded, silence, words_of
@@ -83,6 +84,19 @@ def test_a_backchannel_over_an_answer_made_or_still_playing_is_never_told(talk, 
     assert not talk.all(STARTED)
     assert [settings.task for _, settings in engine.asked] == ["answer", "transcribe"]
     assert "cancelled" not in [event["response"]["status"] for event in talk.all("response.done")]
+
+
+def test_a_ping_is_answered_while_earlier_sound_waits_to_be_handled(talk, engine, monkeypatch):
+    monkeypatch.setattr(taker, "TRANSCRIPT_PATIENCE_S", 600)
+    engine.script = lambda: [Text("Long."), tone(90)]
+    talk.ask("Hello?")
+    engine.scripted_tasks, go_on = ["transcribe"], in_two_halves(engine)
+    talk.say(SCRAP, silence(1))
+    eventually(lambda: engine.running)
+    talk.say(silence(10))
+    assert talk.socket.ping().wait(60)
+    go_on.set()
+    talk.until(STARTED)
 
 
 def test_a_turn_that_may_not_interrupt_is_answered_next(talk, engine):
