@@ -34,7 +34,7 @@ class Item:
     status: Literal["in_progress", "completed", "incomplete"] = "completed"
     transcripts: dict[int, str] = field(default_factory=dict)  # by the places of its sounds
     speech: Alignment | None = None  # of a spoken answer
-    failed: bool = False
+    given_up: bool = False  # an answer that failed, or that the client cancelled
 
     @property
     def text(self) -> str:
@@ -114,12 +114,18 @@ def as_asked(items: Sequence[Item], instructions: str, cue: str = "") -> tuple[C
     last system message or in that response's own instructions, the `cue`.
     """
     # With an answer of which nothing was heard left out, a question that went on is one turn.
-    said = [item for item in items if item.role == "user" or item.text or item.failed]
+    # One that was given up parts its question from the next. With no next, this is a retry.
+    last_asked = max((at for at, item in enumerate(items) if item.role == "user"), default=0)
+    said = [
+        item
+        for at, item in enumerate(items)
+        if item.role == "user" or item.text or (item.given_up and at < last_asked)
+    ]
     turns = []
     for role, run in groupby((i for i in said if i.role != "system"), lambda item: item.role):
         alike = list(run)
         if role == "assistant":
-            turns.append(Turn.reply(" ".join(item.text for item in alike)))
+            turns.append(Turn.reply(" ".join(item.text for item in alike if item.text)))
             continue
         for end in reversed(range(len(alike), 0, -ITEMS_PER_TURN)):
             turns.append(_question(alike[max(0, end - ITEMS_PER_TURN) : end]))

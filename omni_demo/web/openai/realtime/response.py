@@ -63,13 +63,14 @@ class Response:
         """Nothing of it is sent after this returns."""
         if self.is_running:
             self._task.cancel()
+            self.item.given_up = reason == "client_cancelled"
             self._end("cancelled", {"reason": reason})
 
     async def _run(self, events: AsyncGenerator[Event, None]) -> None:
         try:
             done = await self._relay(events)
         except Exception as error:  # noqa: BLE001 - one response fails alone
-            self.item.failed = True
+            self.item.given_up = True
             self._end("failed", {"error": Refusal.of(error).body()["error"]})
             return
         if self._writer and self.is_running:

@@ -11,11 +11,12 @@ import pytest
 from PIL import Image
 
 from omni_demo.conversation import Notice, Text
+from omni_demo.errors import BusyError
 from omni_demo.media import Picture, Sound
 from omni_demo.web.openai.realtime.alignment import Alignment
 from tests.web.openai.calling import b64, png, scrape
 from tests.web.openai.realtime.talking import message, picture, words_of
-from tests.web.scripted import endless, in_two_halves, tone
+from tests.web.scripted import brief, endless, in_two_halves, tone
 from tests.web.servers import eventually
 
 TOOLS = [{"type": "function", "name": "weather", "parameters": {}}]
@@ -186,6 +187,26 @@ def test_cancelling_frees_the_engine_and_nothing_of_the_response_follows(talk, e
     eventually(lambda: not engine.running)
     assert talk.refusal("response.cancel")["code"] == "response_cancel_not_active"
     assert talk.events[-2] == done
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_a_question_with_no_answer_can_be_retried_and_does_not_join_the_next(talk, engine, fails):
+    def give_up_on(question):
+        engine.script = lambda: [Text("Unsaid"), BusyError("Full.") if fails else 600.0]
+        talk.add(message("user", question))
+        talk.send("response.create")
+        talk.until("response.output_audio_transcript.delta")
+        if not fails:
+            talk.send("response.cancel")
+        talk.until("response.done")
+        engine.script = brief
+
+    give_up_on("One?")
+    talk.respond()
+    assert asked(engine) == [("user", "One?")]
+    give_up_on("Two?")
+    talk.ask("Three?")
+    assert [text for _, text in asked(engine)] == ["One?", "A short answer.", "Two?", "", "Three?"]
 
 
 def counting():

@@ -59,6 +59,15 @@ def test_words_over_an_answer_cancel_it(talk, engine):
     assert words_of(talk.until("response.done")) == "A short answer."
 
 
+def test_a_question_that_goes_on_before_its_answer_sounds_is_one_turn(talk, engine):
+    engine.script = lambda: [600.0]
+    talk.say(QUESTION, silence(1))
+    talk.until("response.created")
+    talk.say(QUESTION, silence(1))
+    talk.until("response.created")
+    eventually(lambda: [len(turn.media) for turn in answers(engine)[-1].turns] == [2])
+
+
 def test_the_answer_to_one_word_waits_for_the_truncation_that_it_caused(talk, engine, monkeypatch):
     monkeypatch.setattr(session, "TRUNCATION_WAIT_S", 600)
     engine.script = lambda: [Text("One two three."), tone(90)]
