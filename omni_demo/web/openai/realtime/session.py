@@ -309,6 +309,8 @@ class Session:
         return None
 
     def _cancel(self, response_id: str | None) -> None:
+        if self._latest and response_id in (None, self._latest.id):
+            self._latest.plays_until = 0  # the client has stopped playing, even if it was all sent
         if not (response := self._running(response_id)):
             why = "Cancellation failed: no active response found."  # LiveKit knows it by its start
             raise Refusal(400, why, "response_cancel_not_active")

@@ -95,6 +95,19 @@ def test_a_backchannel_over_an_answer_made_or_still_playing_is_never_told(talk, 
     assert "cancelled" not in [event["response"]["status"] for event in talk.all("response.done")]
 
 
+@pytest.mark.parametrize("is_all_sent", [False, True])
+def test_after_a_cancel_nothing_plays_so_okay_is_a_turn(talk, engine, is_all_sent):
+    engine.script = lambda: [Text("Long."), tone(60), 0.0 if is_all_sent else 600.0]
+    engine.transcript = "Okay."
+    talk.send("response.create")
+    talk.until("response.done" if is_all_sent else "response.output_audio.delta")
+    talk.send("response.cancel")
+    talk.until("error" if is_all_sent else "response.done")
+    talk.say(SCRAP, silence(1))
+    talk.update()
+    assert talk.all(STARTED)
+
+
 def test_a_ping_is_answered_while_earlier_sound_waits_to_be_handled(talk, engine, monkeypatch):
     monkeypatch.setattr(taker, "TRANSCRIPT_PATIENCE_S", 600)
     engine.script = lambda: [Text("Long."), tone(90)]
