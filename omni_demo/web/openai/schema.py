@@ -1,17 +1,29 @@
 """The body of a chat request, as OpenAI and vLLM specify it."""
 
 import codecs
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt, ValidationError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PositiveInt,
+    ValidationError,
+)
 
 from omni_demo.chat import MAX_CHARACTERS, MAX_EXCHANGES
 from omni_demo.web.openai.errors import Refusal, past_limit
 from omni_demo.yaml_files import cause
 
 AudioFormat = Literal["wav", "pcm16", "mp3", "flac", "opus", "aac"]
+Language = Annotated[  # `en-US` and `EN` stand for `en`
+    str, Field(max_length=35), AfterValidator(lambda tag: re.split("[-_]", tag.lower())[0])
+]
 
 MAX_MESSAGES = 2 * MAX_EXCHANGES
 MAX_PARTS = 10 * MAX_MESSAGES  # in all messages together: the event loop goes through them

@@ -7,9 +7,9 @@ import tempfile
 from collections.abc import AsyncIterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
-from pydantic import AfterValidator, ConfigDict, Field
+from pydantic import ConfigDict
 from starlette.datastructures import FormData, UploadFile
 from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import Request
@@ -21,7 +21,7 @@ from omni_demo.media import Clip, FileError, Sound
 from omni_demo.web.decoding import Read
 from omni_demo.web.openai.endpoint import Arrivals, Call, Endpoint, begun
 from omni_demo.web.openai.errors import Refusal, notice_headers, until_failure
-from omni_demo.web.openai.schema import Object, ignored, unsupported, validating
+from omni_demo.web.openai.schema import Language, Object, ignored, unsupported, validating
 from omni_demo.web.site import Site
 from omni_demo.web.transport import event_stream, while_connected
 
@@ -41,9 +41,7 @@ class TranscriptionRequest(Object):
     file: UploadFile
     model: str | None = None
     response_format: Literal["json", "text", "verbose_json", "srt", "vtt"] = "json"
-    language: Annotated[  # `en-US` stands for `en`
-        str, Field(max_length=35), AfterValidator(lambda tag: tag.lower().partition("-")[0])
-    ] = ""
+    language: Language = ""
     temperature: float = 0
     timestamp_granularities: list[Literal["segment"]] | None = None
     stream: bool = False

@@ -15,7 +15,7 @@ from pydantic_core import from_json
 
 from omni_demo.web.openai.completion import MODEL, Json
 from omni_demo.web.openai.errors import Refusal
-from omni_demo.web.openai.schema import NO_TOOLS, Object, ignored
+from omni_demo.web.openai.schema import NO_TOOLS, Language, Object, ignored
 from omni_demo.yaml_files import cause
 
 MAX_VALUES = 200_000  # in one event. Parsed, a tiny value takes many times its bytes
@@ -72,7 +72,7 @@ class SemanticVad(TurnDetection):
 
 class Transcription(Options):
     model: Id = MODEL
-    language: Id | None = None
+    language: Language | None = None
 
 
 class Input(Options):

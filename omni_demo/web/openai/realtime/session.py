@@ -228,7 +228,7 @@ class Session:
         kind = "conversation.item.input_audio_transcription"
         place = {"item_id": item.id, "content_index": index}
         question = Conversation((Turn.question("", [sound]),))
-        settings = Settings(task="transcribe", language=asked.language)
+        settings = Settings(task="transcribe", language=asked.language or None)
         try:
             heard = await Answer.of(self._engine.answer(question, settings))
         except Exception as error:  # noqa: BLE001 - the answer does not need it

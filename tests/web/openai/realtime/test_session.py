@@ -107,6 +107,16 @@ def test_a_picture_and_a_committed_question_are_one_turn(talk, engine):
     assert np.abs(sound - tone(1).samples)[500:-500].max() < 0.001
 
 
+@pytest.mark.parametrize(
+    ("tag", "code"), [("en-US", "en"), ("EN", "en"), ("pt_BR", "pt"), ("", None)]
+)
+def test_a_transcripts_language_may_be_any_tag_for_it(talk, engine, tag, code):
+    talk.listen_by(None, transcription={"language": tag})
+    talk.add(message("user", {"type": "input_audio", "audio": b64(bytes(48_000))}))
+    talk.until("conversation.item.input_audio_transcription.completed")
+    assert engine.asked[-1][1].language == code
+
+
 def test_a_cameras_stream_of_pictures_does_not_overfill_the_latest_turn(talk, engine):
     for _ in range(40):
         talk.add(message("user", picture(png())))
