@@ -15,6 +15,7 @@ from starlette.websockets import WebSocket
 from uv import find_uv_bin
 
 from omni_demo.conversation import Text
+from omni_demo.errors import BusyError
 from omni_demo.profiles import load_profile
 from omni_demo.web.pcm import pcm16
 from tests.shared import SHARED, needs_shared
@@ -74,14 +75,40 @@ def real_server(request):
     return server
 
 
-def test_the_voice_client_in_the_docs_is_answered(cpu_server, tmp_path, monkeypatch, capsys):
+@pytest.fixture
+def voice_client(tmp_path, monkeypatch):
+    """Runs the program that opens docs/api.md."""
     program = re.search(r"```python\n(.*?)```", (ROOT / "docs/api.md").read_text(), re.S)[1]
     assert len(program.splitlines()) <= 20
     monkeypatch.chdir(tmp_path)
     (tmp_path / "assets").symlink_to(ROOT / "assets")
-    exec(program.replace("http://127.0.0.1:7860/", cpu_server.url), {})
+
+    def run(server, recording="assets/question.mp3"):
+        addressed = program.replace("http://127.0.0.1:7860/", server.url)
+        exec(addressed.replace("assets/question.mp3", recording), {})
+
+    return run
+
+
+def test_the_voice_client_in_the_docs_is_answered(voice_client, cpu_server, capsys):
+    voice_client(cpu_server)
     assert "Tokyo" in capsys.readouterr().out
     assert soundfile.info("answer.wav").duration > 0.5
+
+
+def test_the_voice_client_asks_all_of_a_stereo_recording_with_a_pause(voice_client, server, engine):
+    speech = np.concatenate([recorded(VOICE), silence(2), recorded(VOICE)])
+    soundfile.write("stereo.wav", np.stack([speech, speech], axis=1), 24_000)
+    voice_client(server, "stereo.wav")
+    ((conversation, _),) = engine.asked
+    assert conversation.turns[0].media[0].seconds == pytest.approx(len(speech) / 24_000, abs=0.01)
+    assert soundfile.info("answer.wav").duration == pytest.approx(0.2)
+
+
+def test_the_voice_client_says_why_it_has_no_answer(voice_client, server, engine):
+    engine.script = lambda: [BusyError("Full.")]
+    with pytest.raises(SystemExit, match="Full"):
+        voice_client(server)
 
 
 @needs_shared
