@@ -32,6 +32,7 @@ JUDGED_MS = 192  # into a pause, as Smart Turn was trained
 OVERLAP_GAP_MS = 256  # longer than that within "uh-huh"
 SURELY_WORDS_MS = 1200  # of voice over an answer
 KEPT_BACKCHANNEL_MS = 2000  # Whisper may make nothing of a word until it hears the next one too
+KEPT_BACKCHANNELS = 3  # in a row
 LONGEST_READ_MS = 10_000  # the transcript of a longer turn could hold its answer up
 TRANSCRIPT_PATIENCE_S = 5
 KEPT_PAUSE_MS = 448  # of one within a turn. After a longer one, Whisper may hear another language
@@ -157,8 +158,7 @@ class TurnTaker:
     def _reset(self) -> None:
         self._state: Literal["quiet", "overlap", "turn"] = "quiet"
         self._windows: list[Samples] = []
-        self._backchannel: list[Samples] = []  # the last one's windows, which go before those
-        self._backchannel_end_ms = 0
+        self._backchannels: list[Utterance] = []  # the latest, which go before the windows
         self._speaking = False
         self._change_ms = 0  # for which the sound has disagreed with `_speaking`
         self._voice_ms = self._pause_ms = 0
@@ -198,10 +198,9 @@ class TurnTaker:
         self._windows.append(window)
         if self._state == "quiet":
             del self._windows[: -((self._rule.prefix_padding_ms + CHANGE_MS) // WINDOW_MS)]
-            if self.now_ms - self._backchannel_end_ms > KEPT_BACKCHANNEL_MS:
-                self._backchannel = []
-            if not self._backchannel:
-                self.start_ms = self.now_ms - WINDOW_MS * len(self._windows)
+            if (kept := self._backchannels) and self.now_ms - kept[-1].end_ms > KEPT_BACKCHANNEL_MS:
+                kept.clear()
+            self.start_ms = kept[0].start_ms if kept else self._windows_start_ms()
         elif self._judge and not self._speaking and self._pause_ms >= KEPT_PAUSE_MS:
             del self._windows[-KEPT_PAUSE_MS // 2 // WINDOW_MS]
         chance, threshold = self._activity.probability(window), self._rule.threshold
@@ -211,6 +210,9 @@ class TurnTaker:
         self._pause_ms += WINDOW_MS
         if self._change_ms >= CHANGE_MS:
             self._speaking, self._change_ms, self._pause_ms = not self._speaking, 0, CHANGE_MS
+
+    def _windows_start_ms(self) -> int:
+        return self.now_ms - WINDOW_MS * len(self._windows)
 
     def _has_paused(self, for_ms: int) -> bool:
         """Not while a voice may be starting again."""
@@ -223,10 +225,10 @@ class TurnTaker:
                 return None
             transcript = await self._transcript(self._utterance())
             if transcript is not None and not has_words(transcript):
-                windows = self._windows
+                last = Utterance(_sound(self._windows), self._windows_start_ms(), self.now_ms)
+                kept = [*self._backchannels, last][-KEPT_BACKCHANNELS:]
                 self._reset()
-                self._backchannel, self._backchannel_end_ms = windows, self.now_ms
-                self.start_ms = self.now_ms - WINDOW_MS * len(windows)
+                self._backchannels = kept
                 return Backchannel()
         self._state = "turn"
         return Started(self.start_ms, transcript or "")
@@ -277,7 +279,10 @@ class TurnTaker:
         return None
 
     def _utterance(self) -> Utterance:
-        samples = np.concatenate([*self._backchannel, *self._windows])
-        # In 16 bits, so that it is the same sound, to an engine's caches, after a WAV file.
-        samples = (samples * 32768).round().clip(-32768, 32767) / 32768
-        return Utterance(Sound("voice.wav", samples), self.start_ms, self.now_ms)
+        kept = [each.sound.samples for each in self._backchannels]
+        return Utterance(_sound([*kept, *self._windows]), self.start_ms, self.now_ms)
+
+
+def _sound(pieces: list[Samples]) -> Sound:
+    # In 16 bits, so that it is the same sound, to an engine's caches, after a WAV file.
+    return Sound("voice.wav", (np.concatenate(pieces) * 32768).round().clip(-32768, 32767) / 32768)

@@ -134,6 +134,14 @@ async def test_a_turn_starts_with_the_backchannel_just_before_it(pause_s, parts,
     assert (ended.utterance.start_ms < 1000) == (parts == 2)
 
 
+async def test_words_that_come_one_at_a_time_are_all_in_the_turn():
+    samples = stream(1, *[SYLLABLES, 1] * 3)
+    events = await events_of(samples, BySilence(), heard=["", "", "Ask not what"], answering=True)
+    assert kinds(events) == [Overlap, Backchannel] * 2 + [Overlap, Started, Paused, Ended]
+    energy = np.square(events[-1].utterance.sound.samples).sum()
+    assert energy == pytest.approx(np.square(samples).sum(), 0.1)
+
+
 async def test_murmurs_in_a_row_do_not_add_up_to_words():
     events = await events_of(stream(1, *[SYLLABLES, 1] * 15), heard=["Mm-hm."], answering=True)
     assert kinds(events) == [Overlap, Backchannel] * 15
