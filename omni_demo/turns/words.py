@@ -7,6 +7,7 @@ MURMUR = re.compile(
     r"[hmn]+|(u+[hm]+)+|hu+[hm]+|[aeo]+h+|a?(ha)+|ahem|erm?|ugh"  # mm-hm, M.H.M., uh-huh, oh, aha
     r"|ok(ay)?|yeah|y[eu]p|[嗯啊哦呃唔]+"
 )
+MISHEARD = re.compile(r"(?i)\b(I'm( home)?|him|[bp]a(ha)?)\b")  # Whisper's spellings of a hum
 OBJECTION = re.compile(
     r"\b(stop|wait|hold|hang|no|never|enough|quiet|shut|cancel|sorry|thanks?|hey)\b"
 )
@@ -20,7 +21,7 @@ STRANDING = re.compile(
 
 
 def has_words(transcript: str) -> bool:
-    return not all(map(MURMUR.fullmatch, _words(transcript)))
+    return not all(map(MURMUR.fullmatch, _words(MISHEARD.sub("", transcript))))
 
 
 def is_afterthought(transcript: str) -> bool:
