@@ -4,7 +4,7 @@
 
 import re
 
-from omni_demo.engines.speech.english import TITLES
+from omni_demo.engines.speech.language import TITLES
 from omni_demo.engines.speech.speakable import CODE_OR_FORMULA, DASH
 
 SHORTEST = 16  # characters, for a cut where there is no punctuation

@@ -11,12 +11,10 @@ from collections.abc import Callable
 
 from normt2s import Normalizer
 
+from omni_demo.engines.speech.language import TITLES
+
 Rules = list[tuple[str, str | Callable[[re.Match[str]], str]]]
 
-# Each comes before a name, so its full stop ends no sentence.
-TITLES = {"Dr": "Doctor", "Mr": "Mister", "Mrs": "Missus", "Ms": "Miz", "Prof": "Professor"}
-TITLES |= {"St": "Saint", "Mt": "Mount", "Rev": "Reverend", "Gen": "General", "Capt": "Captain"}
-TITLES |= {"Sgt": "Sergeant", "Lt": "Lieutenant", "Sen": "Senator", "Gov": "Governor"}
 _STREETS = {"St": "Street", "Dr": "Drive", "Ave": "Avenue", "Rd": "Road", "Blvd": "Boulevard"}
 _NUMBERED = {"no": "number", "fig": "figure", "p": "page", "ext": "extension", "apt": "apartment"}
 _SCALES = {"k": "thousand", "m": "million", "b": "billion", "t": "trillion"}

@@ -46,6 +46,10 @@ class Language:
 
 
 ENGLISH = Language("en", "English", "English")
+# Each comes before a name, so its full stop ends no sentence.
+TITLES = {"Dr": "Doctor", "Mr": "Mister", "Mrs": "Missus", "Ms": "Miz", "Prof": "Professor"}
+TITLES |= {"St": "Saint", "Mt": "Mount", "Rev": "Reverend", "Gen": "General", "Capt": "Captain"}
+TITLES |= {"Sgt": "Sergeant", "Lt": "Lieutenant", "Sen": "Senator", "Gov": "Governor"}
 
 
 def _is_sign(character: str) -> bool:

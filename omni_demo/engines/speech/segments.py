@@ -12,7 +12,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from omni_demo.engines.speech.english import TITLES
+from omni_demo.engines.speech.language import TITLES
 from omni_demo.media import SAMPLE_RATE
 
 LONGEST_CHARACTERS = 84  # two lines of a subtitle

@@ -227,7 +227,8 @@ FORKS = """
 import asyncio, json, os, shutil, sys, threading
 from pathlib import Path
 
-sys.modules["vllm"] = sys.modules["gradio"] = None  # importing either now raises
+absent = "vllm", "gradio", "normt2s", "piper", "rapidocr", "pypdfium2"
+sys.modules |= dict.fromkeys(absent)  # importing any of them now raises
 from omni_demo.engines.omni.engine import OmniEngine
 from omni_demo.profiles import load_profile
 from tests.engines.omni.answers import answer, changed
