@@ -23,7 +23,7 @@ CHECKED_TOKENS = 32  # at most, of a first sentence that is held back until it i
 SURELY_ABSENT = 2.5  # the log-odds of "No" against "Yes"
 GUESS_LOGPROB = -1  # what a model copies or works out, it is far surer of
 DANGLING = re.compile(r"(\s+(a|an|the|this|that|my|in|on|of|at|to|is|are))+$")
-WORD = re.compile(r"\d+\.\d+|\w+")
+WORD = re.compile(r"\d+(?:,\d{3})+(?:\.\d+)?\b|\d+\.\d+|\w+")  # "1,340" does not hold 340
 PARTICULAR = re.compile(r"\S*[\d@]\S*|(?<=[a-z,] )[\"']?[A-Z]\w+")  # a figure, an address or a name
 
 
@@ -50,7 +50,7 @@ def grounded(
     source = " ".join(
         text
         for turn in question.conversation.turns
-        for text in (turn.text, *map(question.wording.words_in, turn.media))
+        for text in (turn.text, *(f"{m.name} {question.wording.words_in(m)}" for m in turn.media))
     )
     return recite(writer, NOT_FOUND) if is_made_up(opening, source) else chain(opening, tokens)
 
@@ -96,12 +96,16 @@ def is_made_up(reply: Sequence[Token], source: str) -> bool:
     ends = np.cumsum([len(token.text) for token in reply], dtype=int) - 1
     if text:
         np.add.at(logprobs, ends, [token.logprob for token in reply])
-    known = set(WORD.findall(f"{source} {alpha2digit(source, 'en', threshold=0)}".casefold()))
+    known = set(map(_plain, WORD.findall(f"{source} {alpha2digit(source, 'en', threshold=0)}")))
     return any(
-        word[0].casefold() not in known and logprobs[slice(*word.span())].sum() < GUESS_LOGPROB
+        _plain(word[0]) not in known and logprobs[slice(*word.span())].sum() < GUESS_LOGPROB
         for particular in PARTICULAR.finditer(text)
         for word in WORD.finditer(text, *particular.span())
     )
+
+
+def _plain(word: str) -> str:
+    return word.casefold().replace(",", "")
 
 
 def _holds(text: str, phrase: str) -> bool:

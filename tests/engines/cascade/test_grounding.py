@@ -19,6 +19,8 @@ ADMISSIONS = ["not", "no", "can't", "don't", "doesn't"]
         (" $1.20", -3, True),
         (" ann@shop.example", -3, True),
         (" Harold", -3, True),
+        (" 340", -3, True),  # only a part of a figure
+        (" 1340", -3, False),
         (" $2.15", -3, False),  # in the source
         (" 7", -3, False),  # in the source, as a word
         (" $4.30", -0.1, False),  # worked out
@@ -27,7 +29,9 @@ ADMISSIONS = ["not", "no", "can't", "don't", "doesn't"]
 )
 def test_only_a_guessed_particular_that_is_not_in_the_source_is_made_up(last, logprob, expected):
     reply = [Token(0, -2, "It is"), Token(0, logprob, last)]
-    assert is_made_up(reply, "Bananas 1.2kg 2.15. Open from seven till 20.") == expected
+    assert (
+        is_made_up(reply, "Bananas 1.2kg 2.15. Open from seven till 20. Aisles: 1,340.") == expected
+    )
 
 
 async def test_a_request_to_transcribe_gets_the_transcript_even_after_a_photo(cpu_engine):
@@ -55,6 +59,13 @@ async def test_an_answer_that_loops_is_ended_with_a_notice(cpu_engine, monkeypat
     answer = await ask(cpu_engine, chat("Hi"), max_tokens=None)
     assert answer.text.strip() == sentence and "repeat itself" in answer.notices
     assert answer.done.finish == "stop"
+
+
+@pytest.mark.slow
+async def test_a_files_own_name_is_not_taken_for_an_invention(cpu_engine):
+    prices = Document("t3-list.txt", "Tea £2.50\nCake £3.10")
+    answer = await ask(cpu_engine, chat("What is in this file?", prices), max_tokens=60)
+    assert first_held(answer.text, ["tea", "cake"])
 
 
 @pytest.mark.slow
