@@ -5,7 +5,6 @@ python -m omni_demo.measure.cascade_holds [PROFILE] exits with 1 if stopping tak
 
 import asyncio
 import json
-import resource
 import sys
 import time
 from concurrent.futures import Future
@@ -25,6 +24,7 @@ from omni_demo.engines.cascade.pipeline import Pipeline
 from omni_demo.engines.protocol import Engine, no_progress
 from omni_demo.engines.small_models.worker import Steps, Worker
 from omni_demo.measure.cascade_beside_long import unheard_speech
+from omni_demo.measure.memory import peak_resident_bytes
 from omni_demo.media import Document, Media, Picture, Reader
 from omni_demo.presets import ASSETS
 from omni_demo.profiles import load_profile
@@ -52,14 +52,13 @@ async def holds(profile_name: str = "cpu") -> dict[str, object]:
         files: list[Media] = [_scan(), Document("log.txt", LOG)]
         long = Conversation((Turn.question("Sum this up.", files),))
         await _play(engine, long, engine.abilities.voices[0])
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss  # in bytes on macOS, else in KiB
     named = profile.model_dump_json()
     repos = [repo for repo in scan_cache_dir().repos if f'"{repo.repo_id}"' in named]
     return {
         "download_gb": round(sum(repo.size_on_disk for repo in repos) / 1e9, 2),
         "ready_s": round(ready_s, 1),
         "resident_gb": round(max(resident for _, resident in played.values()) / 1e9, 2),
-        "peak_gb": round(peak * (1 if sys.platform == "darwin" else 1024) / 1e9, 2),
+        "peak_gb": round(peak_resident_bytes() / 1e9, 2),
         "typed_gaps_s": round(typed_gaps_s, 2),
         "gaps_s": {voice: round(gaps_s, 2) for voice, (gaps_s, _) in played.items()},
         "median_stop_s": round(median(stops_s), 3),

@@ -5,9 +5,7 @@ Beside torch, torchvision and transformers they need only pillow, psutil, pydant
 
 import asyncio
 import itertools
-import resource
 import shutil
-import sys
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -25,6 +23,7 @@ from omni_demo.errors import EngineError
 from omni_demo.hosts.machine import check_machine
 from omni_demo.hosts.memory import GB
 from omni_demo.measure import code2wav, omni
+from omni_demo.measure.memory import peak_resident_bytes
 from omni_demo.measure.omni_reference import OmniReference
 from omni_demo.measure.random_omni.checkpoint import SEVEN_B, TINY, TINY_PROFILE, write_checkpoint
 from omni_demo.measure.rows import Row, within
@@ -149,9 +148,7 @@ class Measurement:
     def _peak_memory(self, engine: OmniEngine) -> str:
         planned = f"the plan has {engine.plan.total_bytes / GB:.1f} GB"
         if self._is_tiny:
-            unit = 1 if sys.platform == "darwin" else 1024
-            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
-            return f"peak memory: {peak / GB:.1f} GB of RAM; {planned}"
+            return f"peak memory: {peak_resident_bytes() / GB:.1f} GB of RAM; {planned}"
         free, total = torch.cuda.mem_get_info()
         outside = total - free - torch.cuda.memory_reserved()
         return (

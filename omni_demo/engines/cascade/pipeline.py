@@ -17,8 +17,8 @@ from omni_demo.engines.cascade.intent import LIKELY, SURE, UNKNOWN, Intent, Inte
 from omni_demo.engines.cascade.loops import LoopGuard
 from omni_demo.engines.cascade.ocr import Ocr
 from omni_demo.engines.cascade.onnx_writer import OnnxWriter, converter_for
-from omni_demo.engines.cascade.prompt import Lettering, Wording
-from omni_demo.engines.cascade.routing import Question, is_visual, needs_sight, ready_reply
+from omni_demo.engines.cascade.prompt import Lettering, Wording, is_visual
+from omni_demo.engines.cascade.routing import Question, needs_sight, ready_reply
 from omni_demo.engines.cascade.writer import LONG_READ, Prompt, Sampling, Token, Writer, recite
 from omni_demo.engines.fitting import fit
 from omni_demo.engines.protocol import Progress
@@ -27,7 +27,7 @@ from omni_demo.engines.small_models.convert import load_converted
 from omni_demo.engines.small_models.devices import CPU, Device, choose_device
 from omni_demo.engines.small_models.runtime import default_threads
 from omni_demo.engines.small_models.worker import Steps
-from omni_demo.engines.speech.hearing import hear, sounds
+from omni_demo.engines.speech.hearing import hear
 from omni_demo.engines.speech.language import identifier
 from omni_demo.engines.speech.narrator import Narrator
 from omni_demo.engines.speech.transcriber import WhisperTranscriber
@@ -91,7 +91,7 @@ class Pipeline:
         """Write the reply, and speak it."""
         question, writer, prompt = task.question, task.writer, task.prompt
         turn = question.conversation.turns[-1]
-        heard = (question.wording.transcripts[sound.digest] for _, sound in sounds(turn))
+        heard = question.wording.heard_in(turn.media)
         if voice and any(each.languages - {voice.language.code} for each in heard):
             yield Notice(
                 f"Some of the speech is not in {voice.language.name}, "

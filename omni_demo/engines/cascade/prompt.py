@@ -8,7 +8,7 @@ from itertools import groupby
 from num2words import num2words
 
 from omni_demo.conversation import Conversation, Turn
-from omni_demo.engines.speech.hearing import Transcript
+from omni_demo.engines.speech.hearing import Transcript, sounds
 from omni_demo.media import Clip, Document, Media, Picture, Pixels, Sound
 
 BREAK = "\0"  # what comes before it is read apart from what follows, so a cache can hold it alone
@@ -67,6 +67,10 @@ class Lettering(Document):
         return f'Text in the picture:\n"""\n{self.text}\n"""\n\n'
 
 
+def is_visual(media: Media) -> bool:
+    return isinstance(media, Picture | Clip)
+
+
 def material(turn: Turn) -> list[Media]:
     """The files that a turn is about. With nothing typed, its recordings are the question."""
     return [media for media in turn.media if turn.text.strip() or not isinstance(media, Sound)]
@@ -84,8 +88,7 @@ class Wording:
         system = self.persona
         if not sees:
             files = [media for turn in conversation.turns for media in material(turn)]
-            is_seen = any(isinstance(media, Picture | Clip) for media in files)
-            missing = "" if is_seen else NO_PICTURE if files else NO_FILES
+            missing = "" if any(map(is_visual, files)) else NO_PICTURE if files else NO_FILES
             rules = (system or ROLE, self.instruction, HONESTY, missing)
             system = " ".join(filter(None, rules))
         messages = [Message.of("system", [system])] if system else []
@@ -98,6 +101,9 @@ class Wording:
         """What the user typed, or else said."""
         spoken = (self.words_in(media) for media in turn.media if isinstance(media, Sound))
         return turn.text if turn.text.strip() else " ".join(filter(None, spoken))
+
+    def heard_in(self, files: Iterable[Media]) -> list[Transcript]:
+        return [self.transcripts[sound.digest] for _, sound in sounds(Turn.question("", files))]
 
     def words_in(self, media: Media) -> str:
         match media:
@@ -118,7 +124,7 @@ class Wording:
                 yield from self._shown(part, sees)
                 yield BREAK
         if not turn.text.strip():  # after the files, wherever the recording was attached
-            is_seen = any(isinstance(media, Picture | Clip) for media in files)
+            is_seen = any(map(is_visual, files))
             unasked = "Describe what you see." if is_seen else "Sum this up." if files else ""
             yield self.question(turn) or unasked
         if sees and self.instruction:

@@ -1,13 +1,12 @@
 """Who answers: the model that sees, the language model, or a reply that needs no model."""
 
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass
 
-from omni_demo.conversation import Conversation, Turn
+from omni_demo.conversation import Conversation
 from omni_demo.engines.cascade.intent import LIKELY, SURE, Intent
-from omni_demo.engines.cascade.prompt import Lettering, Wording, material
-from omni_demo.engines.speech.hearing import NOTHING_ASKED, Transcript, sounds
+from omni_demo.engines.cascade.prompt import Lettering, Wording, is_visual, material
+from omni_demo.engines.speech.hearing import NOTHING_ASKED, Transcript
 from omni_demo.media import Clip, Document, Media, Picture, Sound
 
 PAGE_WORDS = 40  # more than label a chart or a street, whose meaning is in how they look
@@ -33,10 +32,6 @@ class Question:
         return [media for turn in self.conversation.turns for media in material(turn)]
 
 
-def is_visual(media: Media) -> bool:
-    return isinstance(media, Picture | Clip)
-
-
 def needs_sight(question: Question) -> bool:
     """The model that sees is given the words too, so in doubt it is the safer choice."""
     intent, new_files = question.intent, material(question.conversation.turns[-1])
@@ -55,7 +50,7 @@ def needs_sight(question: Question) -> bool:
 def ready_reply(question: Question) -> str | None:
     """A model invents words where there are none, and paraphrases what it is asked to copy."""
     wording, intent, turn = question.wording, question.intent, question.conversation.turns[-1]
-    recorded = _transcripts(turn.media, wording)
+    recorded = wording.heard_in(turn.media)
     only_sounds = turn.media and all(isinstance(media, Sound) for media in turn.media)
     if only_sounds and not any(each.text for each in recorded):
         is_asked = turn.text.strip() or any(each.audible for each in recorded)
@@ -73,15 +68,11 @@ def ready_reply(question: Question) -> str | None:
     # "What noise does it make?" of a photo asks about the thing in it.
     listens = intent.sounds * any(isinstance(media, Sound | Clip) for media in question.files)
     if is_wordless and listens + intent.transcript > LIKELY:
-        return _in_place_of_words(_transcripts(question.files, wording)) or NO_SOUND
+        return _in_place_of_words(wording.heard_in(question.files)) or NO_SOUND
     is_translated = any(each.is_translated for each in heard) and all(e.english for e in heard)
     if intent.english > LIKELY and is_translated:
         return "\n\n".join(each.english for each in heard)
     return None
-
-
-def _transcripts(files: Iterable[Media], wording: Wording) -> list[Transcript]:
-    return [wording.transcripts[sound.digest] for _, sound in sounds(Turn.question("", files))]
 
 
 def _in_place_of_words(recorded: list[Transcript]) -> str:
@@ -94,7 +85,6 @@ def _recordings_in_question(conversation: Conversation, wording: Wording) -> lis
         files = material(turn)
         if turn is not conversation.turns[-1] and not any(isinstance(m, Document) for m in files):
             files = list(turn.media)  # what was sent as a question can be asked about later
-        heard = [wording.transcripts[s.digest] for media, s in sounds(turn) if media in files]
         if any(map(wording.words_in, files)) or (files and turn is conversation.turns[-1]):
-            return [each for each in heard if each.text]
+            return [each for each in wording.heard_in(files) if each.text]
     return []

@@ -1,0 +1,9 @@
+"""The most memory that this process has held."""
+
+import resource
+import sys
+
+
+def peak_resident_bytes() -> int:
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
